@@ -1,0 +1,1 @@
+"""Measures a bundle on this machine and reports the result."""

@@ -1,0 +1,1 @@
+"""Parses arguments, calls a workflow and prints its result."""

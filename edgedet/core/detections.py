@@ -1,0 +1,40 @@
+"""The one result type of every detector and back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The objects found in one image, best first.
+
+    `xyxy` is (N, 4) float32 corners in pixels, `scores` is (N,) float32 and `class_ids` is (N,) integers.
+    """
+
+    xyxy: np.ndarray
+    scores: np.ndarray
+    class_ids: np.ndarray
+
+    def __post_init__(self) -> None:
+        count = len(self.scores)
+        shapes = self.xyxy.shape, self.scores.shape, self.class_ids.shape
+        if shapes != ((count, 4), (count,), (count,)):
+            raise ValueError(f"expected shapes (N, 4), (N,) and (N,), got {shapes}")
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
+        """The detections picked by a mask, an index array or a slice."""
+        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows])
+
+    @classmethod
+    def empty(cls) -> "Detections":
+        return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Detections"]) -> "Detections":
+        columns = zip(*((part.xyxy, part.scores, part.class_ids) for part in (cls.empty(), *parts)), strict=True)
+        return cls(*(np.concatenate(column) for column in columns))

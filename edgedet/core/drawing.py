@@ -1,0 +1,46 @@
+"""Draws detections on images."""
+
+import colorsys
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from edgedet.core.detections import Detections
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MOST_CAPTIONS = 40  # past this, captions hide the objects
+
+
+def annotate(image: np.ndarray, found: Detections, class_names: Sequence[str]) -> np.ndarray:
+    """A copy of a BGR image with boxes, and captions on the best few."""
+    picture = image.copy()
+    thickness = max(1, round(max(image.shape) / 700))
+    font_scale = 0.35 * thickness
+    for rank in reversed(range(len(found))):
+        left, top, right, bottom = np.rint(found.xyxy[rank]).astype(int).tolist()
+        colour = _class_colour(int(found.class_ids[rank]))
+        cv2.rectangle(picture, (left, top), (right, bottom), colour, thickness)
+        if rank < _MOST_CAPTIONS:
+            caption = f"{class_names[found.class_ids[rank]]} {found.scores[rank]:.2f}"
+            (width, height), descent = cv2.getTextSize(caption, _FONT, font_scale, 1)
+            left, top = max(0, min(left, image.shape[1] - width)), max(top, height + descent)
+            cv2.rectangle(picture, (left, top - height - descent), (left + width, top), colour, cv2.FILLED)
+            cv2.putText(picture, caption, (left, top - descent), _FONT, font_scale, (0, 0, 0), 1, cv2.LINE_AA)
+    return picture
+
+
+def contact_sheet(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:
+    """Pictures side by side, in rows."""
+    height, width = (max(picture.shape[axis] for picture in pictures) + 4 for axis in (0, 1))
+    columns = min(columns, len(pictures))
+    sheet = np.full((-(-len(pictures) // columns) * height, columns * width, 3), 255, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * height + 2, index % columns * width + 2
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return sheet
+
+
+def _class_colour(class_id: int) -> tuple[int, ...]:
+    """Bright hues a golden angle apart, so that neighbouring classes differ most."""
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * 0.618) % 1, 0.7, 1))

@@ -1,0 +1,94 @@
+"""Reading and writing files so that nothing is lost or left half written."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgedet.core.errors import EdgedetError
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise EdgedetError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise EdgedetError(
+            f"{path}:{error.lineno}: not valid JSON ({error.msg}): restore the file or write it again"
+        ) from None
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def fingerprint(*inputs: Any) -> str:
+    """A hash of JSON-like values, for telling whether a stage's inputs changed."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+
+def cache_folder(name: str) -> Path:
+    """Where rebuildable files go: under `EDGEDET_CACHE`, or else the user's cache folder."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("EDGEDET_CACHE") or user_cache_path("edgedet")) / name
+
+
+def check_output(path: Path, overwrite: bool, marker: str) -> None:
+    """Refuse an output folder that holds anything, unless asked to replace one of our own.
+
+    `marker` is a file that such an output always has. It keeps `--overwrite` from deleting a folder of
+    the user's other work.
+    """
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if not (path / marker).is_file():
+        raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
+    if not overwrite:
+        raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, and rename it to `path` if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        new = scratch / path.name
+        yield new
+        if path.is_dir() and new.is_dir():
+            path.rename(scratch / f"{path.name}.replaced")
+        new.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """`staged`, with the temporary folder already made."""
+    with staged(path) as folder:
+        folder.mkdir()
+        yield folder
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")

@@ -1,0 +1,125 @@
+"""Recipes: a model, how to train it, how far to prune it and how to calibrate it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from edgedet.core.contract import Enhance, NmsMethod
+from edgedet.core.schema import Schema, validate
+from edgedet.core.settings import read_settings
+
+SIZE_STEP = 32  # the coarsest stride: every input side is a multiple of it
+MAX_SIDE = 4096
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=2 * SIZE_STEP, le=MAX_SIDE, multiple_of=SIZE_STEP)]
+Anchors = list[list[tuple[PositiveFloat, PositiveFloat]]]
+Family = Literal["yolov5", "yolov3", "yolov4", "faster-rcnn"]
+Upsampler = Literal["nearest", "bilinear", "transposed", "carafe"]
+BoxLoss = Literal["ciou", "giou", "diou", "eiou", "focal-eiou"]
+
+_SWITCHES: dict[Family, set[str]] = {
+    "yolov5": {"depth", "p2", "cbam", "anchors"},
+    "yolov3": {"depth", "spp", "context", "context_csp", "anchors"},
+    "yolov4": {"depth", "p2", "bottom_up", "anchors"},
+    "faster-rcnn": {"backbone", "fpn", "proposals"},
+}
+
+
+class ModelSpec(Schema):
+    """An architecture, with the pre- and post-processing that belongs to it."""
+
+    family: Family
+    width: float = Field(1.0, gt=0, le=2)
+    depth: float = Field(1.0, gt=0, le=2)
+    upsample: Upsampler = "nearest"
+    p2: bool = False
+    cbam: bool = False
+    spp: bool = False
+    context: Literal["none", "rfb", "rfbs"] = "none"
+    context_csp: bool = False
+    bottom_up: bool = True
+    anchors: Literal["default", "auto", "kmeans"] | Anchors = "default"
+    backbone: Literal["resnet50", "resnet18", "vgg16"] = "resnet50"
+    fpn: bool = True
+    proposals: int = Field(100, ge=1, le=1000)
+    enhance: Enhance = "none"
+    nms: NmsMethod = "hard"
+
+    @model_validator(mode="after")
+    def _switches_fit_the_family(self) -> "ModelSpec":
+        for switch in sorted(set().union(*_SWITCHES.values()) - _SWITCHES[self.family]):
+            if getattr(self, switch) != ModelSpec.model_fields[switch].default:
+                raise ValueError(f"{self.family} has no `{switch}` switch: remove it")
+        levels = len(self.strides)
+        if isinstance(self.anchors, list) and (len(self.anchors) != levels or not all(self.anchors)):
+            raise ValueError(f"anchors must be {levels} lists of [width, height], finest level first")
+        return self
+
+    @property
+    def strides(self) -> list[int]:
+        """Those of a YOLO head's levels."""
+        return [4, 8, 16, 32] if self.p2 else [8, 16, 32]
+
+
+class Augment(Schema):
+    mosaic: Literal[1, 4, 9] = 4
+    plain_tail: Fraction = 0.15
+    scale: float = Field(0.5, ge=0, lt=1)
+    translate: Fraction = 0.1
+    mirror: bool = True
+    hue: Fraction = 0.015
+    saturation: Fraction = 0.7
+    brightness: Fraction = 0.4
+
+
+class TrainSpec(Schema):
+    """A schedule. What is left as None is fitted to the dataset's size."""
+
+    imgsz: Side = 640
+    test_imgsz: Side | None = None
+    epochs: PositiveInt | None = None
+    iterations: PositiveInt | None = None
+    batch: PositiveInt | None = None
+    effective_batch: PositiveInt | None = None
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat = 0.001
+    final_lr: Fraction = 0.01
+    decay: Literal["linear", "cosine"] = "linear"
+    momentum: float = Field(0.9, gt=0, lt=1)
+    weight_decay: NonNegativeFloat = 0.05
+    warmup_epochs: NonNegativeFloat | None = None
+    warmup_iterations: NonNegativeInt | None = None
+    patience: PositiveInt | None = None
+    box_loss: BoxLoss = "ciou"
+    class_gain: PositiveFloat | None = None
+    regions: PositiveInt = 128
+    augment: Augment = Augment()
+    amp: bool = True
+    cache: bool | None = None
+    workers: NonNegativeInt | None = None
+    seed: NonNegativeInt = 0
+
+
+class PruneSpec(Schema):
+    enabled: bool = True
+    speedup: float = Field(1.15, gt=1, le=10)
+    epochs: PositiveInt | None = None
+
+
+class Recipe(Schema):
+    name: str
+    description: str = ""
+    model: ModelSpec
+    weights: str | None = None
+    train: TrainSpec = TrainSpec()
+    prune: PruneSpec = PruneSpec()
+    calibration: str = "default"
+    max_drop: NonNegativeFloat = 1.0
+    ablation: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe or a YAML file, with `key.path=value` overrides."""
+    return validate(Recipe, read_settings("recipes", name, overrides), f"recipe {name}")

@@ -1,0 +1,58 @@
+"""Validated settings and stored records."""
+
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from edgedet.core.errors import EdgedetError, unknown_name
+
+
+class Schema(BaseModel):
+    """An immutable record that rejects unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+SchemaT = TypeVar("SchemaT", bound=Schema)
+
+
+def validate(schema: type[SchemaT], values: Any, source: object) -> SchemaT:
+    """Build `schema` from `values`, or say in one line what is wrong with `source`."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    keys = [str(key) for key in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        parents = "".join(f"{key}." for key in keys[:-1])
+        known = [parents + key for key in _fields_at(schema, keys[:-1])]
+        raise EdgedetError(f"{source}: {unknown_name('key', '.'.join(keys), known)}")
+    reason = problem["msg"].removeprefix("Value error, ")
+    got = "" if isinstance(problem["input"], dict) else f" (got {str(problem['input'])[:60]})"
+    raise EdgedetError(f"{source}: {'.'.join(keys) + ': ' if keys else ''}{reason}{got}")
+
+
+def validate_stored(schema: type[SchemaT], values: Any, source: object) -> SchemaT:
+    """`validate` for a stored format, whose `format_version` field defaults to the newest we know."""
+    newest = schema.model_fields["format_version"].default
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise EdgedetError(f"{source} has no format version, so edgedet did not write it: check the path")
+    if version > newest:
+        raise EdgedetError(
+            f"{source} has format version {version}, newer than this edgedet reads ({newest}): "
+            "upgrade edgedet"
+        )
+    try:
+        return validate(schema, values, source)
+    except EdgedetError as error:
+        raise EdgedetError(f"{error}; the file is damaged: copy or write it again") from None
+
+
+def _fields_at(schema: type[Schema], keys: list[str]) -> list[str]:
+    for key in keys:
+        annotation = schema.model_fields[key].annotation if key in schema.model_fields else None
+        for inner in (annotation, *get_args(annotation)):
+            if isinstance(inner, type) and hasattr(inner, "model_fields"):
+                schema = inner
+    return list(schema.model_fields)

@@ -1,0 +1,1 @@
+"""Labelled images: one reader per format, one `Dataset`, splits and anchors."""

@@ -1,0 +1,61 @@
+"""Anchor sizes from a dataset's boxes, by k-means++ under an IoU distance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgedet.core import boxes
+from edgedet.core.errors import EdgedetError
+from edgedet.core.recipe import Anchors
+from edgedet.data.dataset import Sample
+
+MATCH_RATIO = 4.0  # an anchor can learn a box whose sides are each within this factor of its own
+_MOST_BOXES = 20_000
+_RESTARTS = 4
+
+
+def box_sizes(samples: Sequence[Sample], imgsz: int) -> np.ndarray:
+    """The (N, 2) widths and heights of the objects, once each image's long side is `imgsz`."""
+    return np.concatenate(
+        [boxes.sizes(sample.xyxy[~sample.crowd]) * imgsz / max(sample.width, sample.height) for sample in samples]
+    )
+
+
+def reachable_share(sizes: np.ndarray, anchors: Anchors) -> float:
+    """The share of boxes that at least one anchor can learn."""
+    ratio = sizes[:, None] / np.concatenate(anchors)
+    return float((np.maximum(ratio, 1 / ratio).max(axis=2).min(axis=1) < MATCH_RATIO).mean())
+
+
+def centred_iou(sizes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The (N, M) IoU of boxes that share a centre."""
+    return boxes.iou(np.pad(sizes, ((0, 0), (2, 0))), np.pad(others, ((0, 0), (2, 0))))
+
+
+def cluster_anchors(sizes: np.ndarray, per_level: Sequence[int], seed: int = 0) -> Anchors:
+    """Anchors sorted by area and dealt to the levels, finest first."""
+    random = np.random.default_rng(seed)
+    sizes = random.permutation(np.maximum(sizes, 2))[:_MOST_BOXES]
+    count = sum(per_level)
+    if len(np.unique(sizes, axis=0)) < count:
+        raise EdgedetError(f"too few box sizes to fit {count} anchors: add images, or --set model.anchors=default")
+    tries = [_kmeans(sizes, count, random) for _ in range(_RESTARTS)]
+    best = max(tries, key=lambda centres: centred_iou(sizes, centres).max(axis=1).mean())
+    ordered = best[np.argsort(best.prod(axis=1))].astype(float).round(1)
+    return [[(w, h) for w, h in level.tolist()] for level in np.split(ordered, np.cumsum(per_level)[:-1])]
+
+
+def _kmeans(sizes: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    centres = sizes[random.integers(len(sizes))][None]
+    while len(centres) < count:
+        odds = (1 - centred_iou(sizes, centres).max(axis=1).astype(float)) ** 2
+        centres = np.vstack([centres, sizes[random.choice(len(sizes), p=odds / odds.sum())]])
+    members = np.full(len(sizes), -1)
+    for _ in range(300):
+        nearest = centred_iou(sizes, centres).argmax(axis=1)
+        if (nearest == members).all():
+            break
+        members = nearest
+        for index in np.unique(members):
+            centres[index] = sizes[members == index].mean(axis=0)
+    return centres

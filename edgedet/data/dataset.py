@@ -1,0 +1,109 @@
+"""The one dataset type that every format is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgedet.core import boxes
+from edgedet.core.errors import EdgedetError, abridged, unknown_name
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One image and its labels, in the pixels of the upright image.
+
+    A `crowd` box marks a group, or a doubtful object, of its class: it is not a target, and detections on
+    it are not errors. `ignore_xyxy` regions do the same for every class. `areas` sets each object's size bin.
+    """
+
+    path: Path
+    width: int
+    height: int
+    xyxy: np.ndarray
+    class_ids: np.ndarray
+    crowd: np.ndarray
+    areas: np.ndarray
+    ignore_xyxy: np.ndarray
+    dropped: int = 0  # boxes that had no area inside the image
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        size: tuple[int, int],
+        xyxy: np.ndarray,
+        class_ids: Sequence[int] | np.ndarray,
+        crowd: Sequence[bool] | np.ndarray | None = None,
+        areas: Sequence[float] | None = None,
+        ignore_xyxy: np.ndarray | None = None,
+    ) -> "Sample":
+        """Clip the boxes to the (width, height) `size` and drop those left empty."""
+        clipped = boxes.clip(xyxy.reshape(-1, 4), *size).astype(np.float32)
+        sample = cls(
+            path,
+            *size,
+            clipped,
+            np.asarray(class_ids, np.int64),
+            np.zeros(len(clipped), bool) if crowd is None else np.asarray(crowd, bool),
+            boxes.areas(clipped) if areas is None else np.asarray(areas, np.float32),
+            _NO_BOXES if ignore_xyxy is None else boxes.clip(ignore_xyxy, *size).astype(np.float32),
+        )
+        whole = (boxes.sizes(clipped) > 0).all(axis=1)
+        return sample if whole.all() else replace(sample.select(whole), dropped=int((~whole).sum()))
+
+    def select(self, rows: np.ndarray) -> "Sample":
+        return replace(
+            self, xyxy=self.xyxy[rows], class_ids=self.class_ids[rows], crowd=self.crowd[rows], areas=self.areas[rows]
+        )
+
+
+_NO_BOXES = np.empty((0, 4), np.float32)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Samples by split name: `train`, `val` and `test`."""
+
+    path: Path
+    format: str
+    class_names: list[str]
+    splits: dict[str, list[Sample]]
+    notes: list[str] = field(default_factory=list)
+
+    def split(self, name: str) -> list[Sample]:
+        if not self.splits.get(name):
+            raise EdgedetError(
+                f"{self.path} has no {name} images, only {abridged(self.splits)}: give a dataset that has them"
+            )
+        return self.splits[name]
+
+    def with_classes(self, names: Sequence[str]) -> "Dataset":
+        """Only these of the dataset's classes, numbered in the given order."""
+        for name in names:
+            if name not in self.class_names:
+                raise unknown_name(f"class of {self.path}", name, self.class_names)
+        return self._renumbered(names)
+
+    def for_model(self, model_names: Sequence[str]) -> "Dataset":
+        """Labels numbered as a model's classes are. One list of names must include the other."""
+        ours, theirs = set(self.class_names), set(model_names)
+        if not (ours <= theirs or theirs <= ours):
+            raise EdgedetError(
+                f"the classes of {self.path} ({abridged(self.class_names)}) differ from the model's "
+                f"({abridged(model_names)}): train on this dataset, or name shared classes with --classes"
+            )
+        return self._renumbered(model_names)
+
+    def _renumbered(self, names: Sequence[str]) -> "Dataset":
+        if list(names) == self.class_names:
+            return self
+        new_ids = np.array([names.index(name) if name in names else -1 for name in self.class_names])
+
+        def renumber(sample: Sample) -> Sample:
+            class_ids = new_ids[sample.class_ids]
+            return replace(sample, class_ids=class_ids).select(class_ids >= 0)
+
+        splits = {name: [renumber(sample) for sample in samples] for name, samples in self.splits.items()}
+        return replace(self, class_names=list(names), splits=splits)

@@ -1,0 +1,1 @@
+"""Turns a float graph into a bundle: calibration, INT8 and per-back-end lowering."""

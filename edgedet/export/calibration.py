@@ -1,0 +1,72 @@
+"""Measures a float graph's activations once, for every target's INT8 graph to be derived from."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import onnx
+from pydantic import Field
+
+from edgedet.core.contract import InputSpec
+from edgedet.core.images import read_image
+from edgedet.core.letterbox import letterbox
+from edgedet.core.profiles import CalibrationProfile
+from edgedet.core.progress import track
+from edgedet.core.schema import Schema
+from edgedet.export.graph import Graph
+from edgedet.export.placement import RULES, place, weighted_layers
+from edgedet.export.ranges import Histogram
+from edgedet.runtime.backends import load_backend
+
+_SATURATED = 8.0  # below minus this, SiLU and Mish are within 0.003 of zero
+
+
+class Calibration(Schema):
+    profile: CalibrationProfile
+    images: int
+    ranges: dict[str, tuple[float, float]]  # by tensor
+    channel_means: dict[str, list[float]]  # of each layer's input, by tensor
+    sensitivity: dict[str, float] = Field(default_factory=dict)  # by layer, the worst first
+
+
+def calibrate(model: onnx.ModelProto, spec: InputSpec, images: Sequence[Path], profile: CalibrationProfile) -> Calibration:
+    """Run the images through the deployment pre-processing and the float graph."""
+    graph = Graph(model)
+    watched = list(dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group))
+    layer_inputs = {node.input[0] for node in weighted_layers(graph)}
+    gated = _activation_inputs(graph)
+    graph.outputs = watched
+    backend = load_backend("onnxruntime", graph.to_model().SerializeToString())
+    histograms = {name: Histogram() for name in watched}
+    means: dict[str, np.ndarray] = {}
+    batches = 0
+    for batch in _batches(track(images, "Calibrating"), spec.batch):
+        for slot, canvas in enumerate(backend.input):
+            letterbox(read_image(batch[slot % len(batch)]), canvas, spec.enhance)
+        for name, values in zip(watched, backend.run(), strict=True):
+            histograms[name].add(values)
+            if name in layer_inputs:
+                mean = values.reshape(*values.shape[:2], -1).mean(axis=2).mean(axis=0)
+                means[name] = means.get(name, 0) + mean
+        batches += 1
+    ranges = {name: histogram.choose_range(profile) for name, histogram in histograms.items()}
+    for name in gated & ranges.keys():
+        ranges[name] = max(ranges[name][0], -_SATURATED), ranges[name][1]
+    return Calibration(
+        profile=profile,
+        images=len(images),
+        ranges=ranges,
+        channel_means={name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()},
+    )
+
+
+def _activation_inputs(graph: Graph) -> set[str]:
+    """The tensors that only a SiLU or a Mish reads."""
+    gates = ({"Sigmoid", "Mul"}, {"Softplus", "Mul"})
+    return {name for name, nodes in graph.consumers().items() if {node.op_type for node in nodes} in gates}
+
+
+def _batches(images: Iterable[Path], size: int) -> Iterable[list[Path]]:
+    remaining = iter(images)
+    return iter(lambda: list(islice(remaining, size)), [])

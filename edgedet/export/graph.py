@@ -1,0 +1,90 @@
+"""A small editable view of an ONNX model."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+INPUT = "images"
+OPSET = 17
+
+
+class Graph:
+    """Nodes in running order, constants as arrays, and each tensor's static shape. Edits touch a copy."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        graph = model.graph
+        self.nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in graph.node]
+        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self.outputs = [output.name for output in graph.output]
+        self._input = onnx.ValueInfoProto.FromString(graph.input[0].SerializeToString())
+        types = {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
+        self.shapes = {name: tuple(dim.dim_value for dim in kind.shape.dim) for name, kind in types.items()}
+        self.floats = {name for name, kind in types.items() if kind.elem_type == onnx.TensorProto.FLOAT}
+
+    def producers(self) -> dict[str, onnx.NodeProto]:
+        return {output: node for node in self.nodes for output in node.output}
+
+    def consumers(self) -> dict[str, list[onnx.NodeProto]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in node.input:
+                readers[name].append(node)
+        return readers
+
+    def constant(self, name: str, value: np.ndarray) -> str:
+        self.constants[name] = value
+        return name
+
+    def add(self, op_type: str, inputs: Sequence[str], output: str, **attributes: Any) -> str:
+        """Append a node named after its output. `to_model` puts it in order."""
+        self.nodes.append(helper.make_node(op_type, inputs, [output], output, **attributes))
+        return output
+
+    def to_model(self) -> onnx.ModelProto:
+        """The nodes and constants that the outputs need, sorted, with shapes inferred."""
+        nodes = self._needed_in_order()
+        used = {name for node in nodes for name in node.input}
+        constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in used]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
+        graph = helper.make_graph(nodes, "edgedet", [self._input], outputs, constants)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=8, producer_name="edgedet"
+        )
+        return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+    def _needed_in_order(self) -> list[onnx.NodeProto]:
+        producers, ordered, visited = self.producers(), [], set()
+        stack = [(producers[name], False) for name in reversed(self.outputs)]
+        while stack:
+            node, inputs_done = stack.pop()
+            if inputs_done:
+                ordered.append(node)
+            elif node.output[0] not in visited:
+                visited.add(node.output[0])
+                stack.append((node, True))
+                stack += [(producers[name], False) for name in reversed(node.input) if name in producers]
+        return ordered
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
+
+
+def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Fold constants and batch norms with ONNX Runtime's portable optimisations."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder) / "tidy.onnx")
+        # Left on, the transpose optimiser would move transposes that were placed for speed.
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=["TransposeOptimizer"]
+        )
+        return Graph(onnx.load(options.optimized_model_filepath)).to_model()

@@ -1,0 +1,102 @@
+"""Writes an INT8 graph: ONNX QuantizeLinear and DequantizeLinear pairs around integer layers."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+
+from edgedet.export.calibration import Calibration
+from edgedet.export.graph import INPUT, Graph
+from edgedet.export.placement import Rules, place
+
+
+def quantize(graph: Graph, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()) -> None:
+    """Edit `graph` to use uint8 activations per tensor and int8 weights per output channel."""
+    placement = place(graph, rules, keep_float)
+    nodes, producers = list(graph.nodes), graph.producers()
+    grids = {}
+    for group in placement.groups:
+        lows, highs = zip(*(calibration.ranges[name] for name in group), strict=True)
+        grids |= dict.fromkeys(group, activation_grid(min(lows), max(highs)))
+
+    pixels = graph.nodes[0].output[0]
+    image = next(node.output[0] for node in nodes if pixels in node.input)
+    dequantized = {}
+    for name in placement.tensors:
+        if name != image:
+            grid = _grid_constants(graph, name, *grids[name])
+            packed = graph.add("QuantizeLinear", [name, *grid], f"{name}/int8")
+            dequantized[name] = graph.add("DequantizeLinear", [packed, *grid], f"{name}/dequantized")
+
+    layers = set(placement.layers)
+    for node in nodes:
+        if node.name in layers:
+            source, gain = node.input[0], 1.0
+            if source == image:
+                # Pixels are integers already. OpenVINO drops a quantiser whose scale is 1, and the layer
+                # after it then runs in float, so they are read as fractions and the weights make up for it.
+                gain, grids[image] = 255.0, (1 / 255, 0)
+                grid = _grid_constants(graph, INPUT, *grids[image])
+                producers[image].input[0] = graph.add("DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized")
+                if rules.every_tensor:
+                    packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
+                    dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
+            means = np.array(calibration.channel_means[source]) / gain
+            _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None)
+        node.input[:] = [dequantized.get(name, name) for name in node.input]
+
+
+def activation_grid(low: float, high: float) -> tuple[float, int]:
+    """The uint8 scale and zero point that cover a range."""
+    scale = max(high - low, 1e-6) / 255
+    return scale, round(-low / scale)
+
+
+def weight_scales(weight: np.ndarray) -> np.ndarray:
+    """Per output channel, the finest scale at which no x86 processor saturates.
+
+    Without VNNI, the products of two neighbouring input channels are summed in 16 bits. That is safe while
+    the two weights sum to at most 128 in size, which costs less precision than halving every weight's range.
+    """
+    reach = np.abs(weight) * 2
+    if weight.shape[1] % 2 == 0:
+        first, second = weight[:, 0::2], weight[:, 1::2]
+        reach = np.maximum(np.abs(first + second), np.maximum(np.abs(first), np.abs(second)))
+    return np.maximum(reach.reshape(len(weight), -1).max(axis=1), 1e-6) / 127
+
+
+def _quantize_layer(graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None) -> None:
+    """Round the weights, and move the mean error that this causes into the bias.
+
+    With an `input_scale`, the bias is stored as int32 too.
+    """
+    weight = graph.constants[node.input[1]] * gain
+    bias = graph.constants[node.input[2]] if len(node.input) > 2 else np.zeros(len(weight))
+    scales = weight_scales(weight)
+    if input_scale:
+        scales = np.maximum(scales, np.abs(bias) / input_scale / 2**30)  # or the bias would overflow
+    scales = scales.astype(np.float32)
+    steps = scales.reshape(-1, *[1] * (weight.ndim - 1))
+    integers = np.rint(weight / steps)
+    error = (integers * steps - weight).reshape(*weight.shape[:2], -1).sum(axis=2)
+    bias = bias - (error @ means if len(means) == error.shape[1] else 0)
+
+    node.input[1:] = [_dequantized(graph, f"{node.name}/weight", integers.astype(np.int8), scales)]
+    if input_scale:
+        scales = scales * np.float32(input_scale)
+        node.input.append(_dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales))
+    else:
+        node.input.append(graph.constant(f"{node.name}/bias", bias.astype(np.float32)))
+
+
+def _dequantized(graph: Graph, name: str, integers: np.ndarray, scales: np.ndarray) -> str:
+    zeros = np.zeros(len(scales), integers.dtype)
+    parts = {"integers": integers, "scale": scales, "zero": zeros}
+    return graph.add("DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0)
+
+
+def _grid_constants(graph: Graph, name: str, scale: float, zero: int) -> list[str]:
+    return [
+        graph.constant(f"{name}/scale", np.array(scale, np.float32)),
+        graph.constant(f"{name}/zero", np.array(zero, np.uint8)),
+    ]

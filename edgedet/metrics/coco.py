@@ -1,0 +1,80 @@
+"""COCO's average precision, equal to pycocotools'."""
+
+from collections.abc import Sequence
+
+import hotcoco
+import numpy as np
+
+from edgedet.core import boxes
+from edgedet.core.detections import Detections
+from edgedet.data.dataset import Sample
+from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy
+
+_CAPS = (1, 10, 100)
+
+
+def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]) -> Accuracy:
+    truth = _ground_truth(samples, class_names)
+    everything = Detections.join(found)
+    image_ids = np.repeat(np.arange(len(found)), [len(detections) for detections in found])
+    rows = np.column_stack([image_ids, boxes.xyxy_to_xywh(everything.xyxy), everything.scores, everything.class_ids])
+    evaluation = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    # Axes: IoU threshold, (recall step,) class, object size, detection cap. −1 marks "no such objects".
+    precision = np.asarray(evaluation.eval["precision"])[..., -1]
+    recall = np.asarray(evaluation.eval["recall"])
+    objects = np.bincount(np.concatenate([s.class_ids[~s.crowd] for s in samples]), minlength=len(class_names))
+    return Accuracy(
+        protocol="coco",
+        detection_cap=f"{_CAPS[-1]} per class, of each image's best {MOST_DETECTIONS}",
+        images=len(samples),
+        objects=int(objects.sum()),
+        map=_points(precision[..., 0]),
+        map50=_points(precision[0, ..., 0]),
+        map75=_points(precision[5, ..., 0]),
+        map_small=_points(precision[..., 1]),
+        map_medium=_points(precision[..., 2]),
+        map_large=_points(precision[..., 3]),
+        ar=_points(recall[..., 0, -1]),
+        ar_small=_points(recall[..., 1, -1]),
+        ar_medium=_points(recall[..., 2, -1]),
+        ar_large=_points(recall[..., 3, -1]),
+        ar_by_cap={cap: _points(recall[..., 0, index]) for index, cap in enumerate(_CAPS)},
+        classes={
+            name: ClassAccuracy(
+                objects=int(objects[index]),
+                map=_points(precision[:, :, index, 0]),
+                map50=_points(precision[0, :, index, 0]),
+            )
+            for index, name in enumerate(class_names)
+        },
+    )
+
+
+def _ground_truth(samples: Sequence[Sample], class_names: Sequence[str]) -> hotcoco.COCO:
+    """An ignored region becomes a crowd of every class."""
+    classes = np.arange(len(class_names))
+    tables = []
+    for index, sample in enumerate(samples):
+        regions = np.repeat(sample.ignore_xyxy, len(classes), axis=0)
+        for xyxy, class_ids, areas, crowd in (
+            (sample.xyxy, sample.class_ids, sample.areas, sample.crowd),
+            (regions, np.resize(classes, len(regions)), boxes.areas(regions), np.ones(len(regions))),
+        ):
+            tables.append(np.column_stack([xyxy, np.full(len(xyxy), index), class_ids, areas, crowd]))
+    table = np.concatenate(tables).astype(float)
+    return hotcoco.COCO.from_arrays(
+        images=[{"id": index, "width": s.width, "height": s.height} for index, s in enumerate(samples)],
+        categories=[{"id": index, "name": name} for index, name in enumerate(class_names)],
+        image_ids=table[:, 4].astype(int),
+        category_ids=table[:, 5].astype(int),
+        boxes=boxes.xyxy_to_xywh(table[:, :4]),
+        area=table[:, 6],
+        iscrowd=table[:, 7] > 0,
+    )
+
+
+def _points(values: np.ndarray) -> float | None:
+    defined = values[values > -1]
+    return 100 * float(defined.mean()) if defined.size else None

@@ -1,0 +1,1 @@
+"""The networks, their checkpoints, weight importers and ONNX tracing."""

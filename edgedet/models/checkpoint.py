@@ -1,0 +1,96 @@
+"""Checkpoints: one safetensors file that rebuilds a network, pruned or not, by itself."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from edgedet.core.contract import Contract, InputSpec, Origin
+from edgedet.core.errors import EdgedetError, unknown_name
+from edgedet.core.files import staged
+from edgedet.core.recipe import ModelSpec, Side, TrainSpec
+from edgedet.core.schema import Schema, validate_stored
+from edgedet.models.families import build_network
+from edgedet.models.network import Network
+from edgedet.models.widths import layer_widths, set_layer_widths
+
+_METADATA_KEY = "edgedet"
+
+
+class CheckpointInfo(Schema):
+    format_version: int = 1
+    model: ModelSpec
+    class_names: list[str] = Field(min_length=1)
+    imgsz: Side
+    origin: Origin = Origin()
+    training: TrainSpec | None = None  # None for an imported model
+    epochs: NonNegativeInt = 0
+    widths: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Network
+    info: CheckpointInfo
+
+    def contract(self, height: int, width: int, batch: int = 1) -> Contract:
+        return Contract(
+            class_names=self.info.class_names,
+            input=InputSpec(height=height, width=width, batch=batch, enhance=self.info.model.enhance),
+            output=self.network.output_spec(),
+            nms=self.info.model.nms,
+        )
+
+    def with_info(self, **changes: object) -> "Checkpoint":
+        return replace(self, info=self.info.model_copy(update=changes))
+
+    def with_classes(self, names: list[str]) -> "Checkpoint":
+        """A copy whose head computes only these of its classes."""
+        for name in names:
+            if name not in self.info.class_names:
+                raise unknown_name("class of this model", name, self.info.class_names)
+        network = build_network(self.info.model, len(names))
+        predictors = {name: layer for name, layer in network.named_modules() if layer in network.output_layers()}
+        fresh, widths = layer_widths(network), layer_widths(self.network)
+        set_layer_widths(network, widths | {name: (widths[name][0], fresh[name][1]) for name in predictors})
+        network.inherit_body(self.network.state_dict())
+        network.inherit_classes(self.network, [self.info.class_names.index(name) for name in names])
+        return replace(self, network=network.eval()).with_info(class_names=names)
+
+    def save(self, path: Path) -> None:
+        info = self.info.model_copy(update={"widths": layer_widths(self.network)})
+        save_tensors(path, self.network.state_dict(), info.model_dump_json())
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    tensors, metadata = read_tensors(path)
+    info = validate_stored(CheckpointInfo, metadata, path)
+    network = build_network(info.model, len(info.class_names))
+    try:
+        set_layer_widths(network, info.widths)
+        network.load_state_dict(tensors)
+    except (AttributeError, RuntimeError):
+        raise EdgedetError(f"{path} has weights that do not fit its architecture: copy or train it again") from None
+    return Checkpoint(network.eval(), info)
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor], metadata_json: str) -> None:
+    plain = {key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for key, tensor in tensors.items()}
+    with staged(path) as temporary:
+        save_file(plain, temporary, {_METADATA_KEY: metadata_json})
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """A safetensors file's tensors, and our metadata if it has any."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = json.loads((file.metadata() or {}).get(_METADATA_KEY, "null"))
+            return {key: file.get_tensor(key) for key in file.keys()}, metadata  # noqa: SIM118
+    except (SafetensorError, json.JSONDecodeError):
+        raise EdgedetError(f"{path} is damaged or not a checkpoint: copy or train it again") from None

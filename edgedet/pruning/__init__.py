@@ -1,0 +1,1 @@
+"""Removes channels from a trained network."""

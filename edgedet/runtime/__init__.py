@@ -1,0 +1,1 @@
+"""Runs a bundle: the detector, its pipeline and one file per back end."""

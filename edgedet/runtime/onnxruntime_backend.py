@@ -1,0 +1,29 @@
+"""ONNX Runtime on the CPU."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from edgedet.runtime.backends import LoadOptions
+
+
+class OnnxRuntimeBackend:
+    def __init__(self, graph: Path | bytes, options: LoadOptions) -> None:
+        settings = onnxruntime.SessionOptions()
+        # Its own default counts the machine's cores, even those that this process may not use.
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        settings.intra_op_num_threads = options.threads or (0 if allowed == os.cpu_count() else allowed)
+        # Between frames, spinning workers would take the cores that decoding and other sessions need.
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
+        (described,) = self._session.get_inputs()
+        self.input = np.zeros(described.shape, np.uint8)
+        self._feed = {described.name: self.input}
+
+    def run(self) -> list[np.ndarray]:
+        return self._session.run(None, self._feed)
+
+
+load = OnnxRuntimeBackend

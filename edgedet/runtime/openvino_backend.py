@@ -1,0 +1,36 @@
+"""OpenVINO on the CPU."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import openvino
+
+from edgedet.core.files import cache_folder, fingerprint
+from edgedet.runtime.backends import LoadOptions
+
+
+class OpenVinoBackend:
+    def __init__(self, graph: Path | bytes, options: LoadOptions) -> None:
+        # Left to itself, OpenVINO runs float layers in bf16, which moves boxes by whole pixels.
+        config: dict[str, str | int] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+        if options.threads:
+            config["INFERENCE_NUM_THREADS"] = options.threads
+        if options.digest:
+            cache = cache_folder("openvino") / fingerprint(options.digest, os.environ.get("ONEDNN_MAX_CPU_ISA"))
+            with suppress(OSError):  # a read-only home costs start-up time and nothing else
+                cache.mkdir(parents=True, exist_ok=True)
+                config["CACHE_DIR"] = str(cache)
+        core = openvino.Core()
+        model = core.compile_model(graph if isinstance(graph, Path) else core.read_model(graph), "CPU", config)
+        self._request = model.create_infer_request()
+        self.input = self._request.get_input_tensor().data
+        self._outputs = [tensor.data for tensor in self._request.output_tensors]
+
+    def run(self) -> list[np.ndarray]:
+        self._request.infer(share_outputs=True)
+        return self._outputs
+
+
+load = OpenVinoBackend

@@ -1,0 +1,1 @@
+"""One training loop, with its augmentation, target assignment and losses."""

@@ -1,0 +1,69 @@
+"""The device, the mixed precision and, under `torchrun`, the processes that a run uses."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import distributed
+
+from edgedet.core.errors import EdgedetError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def half_precision(self) -> torch.dtype | None:
+        """The 16-bit type that this device computes natively, if any."""
+        if self.device.type == "cuda":
+            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        return torch.bfloat16 if self.device.type == "cpu" and native else None
+
+    def from_first(self, value: T) -> T:
+        """The first process's `value`, in every process."""
+        shared = [value]
+        if self.processes > 1:
+            distributed.broadcast_object_list(shared)
+        return shared[0]
+
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        if self.processes > 1:
+            distributed.all_reduce(values)
+        return values / self.processes
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError):
+        raise EdgedetError(f"PyTorch cannot use --device {name} here: give cpu, or cuda on a machine with a GPU") from None
+    return device
+
+
+@contextmanager
+def open_hardware(name: str | None) -> Iterator[Hardware]:
+    device = choose_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Hardware(device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Hardware(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

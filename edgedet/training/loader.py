@@ -1,0 +1,110 @@
+"""Batches of augmented pictures. Each depends only on the seed, epoch and position, so a resumed run repeats them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from edgedet.core.contract import Enhance
+from edgedet.core.images import read_image
+from edgedet.core.letterbox import PAD_VALUE, place, resize_into
+from edgedet.data.dataset import Sample
+from edgedet.data.input_size import fitted_size
+from edgedet.training.augment import Picture, augment
+from edgedet.training.schedule import Schedule
+
+_PLAINLY_FITS = 2 << 30  # bytes of resized images
+
+
+class Batch(NamedTuple):
+    images: Tensor  # (B, height, width, 3) uint8 BGR
+    labels: Tensor  # (N, 6): image in the batch, class, then xyxy in pixels
+
+
+class _Draw(NamedTuple):
+    epoch: int
+    position: int
+    index: int
+
+
+class TrainingPictures(Dataset[Picture]):
+    def __init__(self, samples: Sequence[Sample], schedule: Schedule, enhance: Enhance) -> None:
+        self.samples, self.schedule, self._enhance = samples, schedule, enhance
+        spec = schedule.spec
+        self.size = fitted_size(spec.imgsz, samples)
+        fits = 3 * len(samples) * self.size[0] * self.size[1] <= _PLAINLY_FITS
+        self._cache = []
+        if fits if spec.cache is None else spec.cache:
+            with ThreadPoolExecutor(_cores()) as pool:
+                self._cache = list(pool.map(self._read, samples))
+
+    def __getitem__(self, draw: _Draw) -> Picture:
+        spec = self.schedule.spec
+        random = np.random.default_rng([spec.seed, draw.epoch, draw.position])
+        options = spec.augment if self.schedule.uses_mosaic(draw.epoch) else spec.augment.model_copy(update={"mosaic": 1})
+        return augment(
+            self._picture(draw.index), lambda: self._picture(random.integers(len(self.samples))), self.size, options, random
+        )
+
+    def _picture(self, index: int | np.integer) -> Picture:
+        return self._cache[index] if self._cache else self._read(self.samples[index])
+
+    def _read(self, sample: Sample) -> Picture:
+        """Resized as deployment would. Crowds and ignored regions are greyed out, apart from the targets in them."""
+        source = read_image(sample.path)
+        at = place(source.shape, self.size)
+        image = np.empty((at.height, at.width, 3), np.uint8)
+        resize_into(source, image, self._enhance)
+        scale = np.array([at.width / sample.width, at.height / sample.height] * 2, np.float32)
+        targets = sample.xyxy[~sample.crowd] * scale
+        hidden = np.concatenate([sample.ignore_xyxy, sample.xyxy[sample.crowd]]) * scale
+        if len(hidden):
+            mask = np.zeros(image.shape[:2], bool)
+            for regions, value in ((hidden, True), (targets, False)):
+                for left, top, right, bottom in np.rint(regions).astype(int):
+                    mask[top:bottom, left:right] = value
+            image[mask] = PAD_VALUE
+        return Picture(image, np.column_stack([sample.class_ids[~sample.crowd], targets]))
+
+
+def batches(pictures: TrainingPictures, first_epoch: int, device: torch.device, rank: int, processes: int) -> Iterator[Batch]:
+    """This process's batches, from `first_epoch` to the end of the schedule."""
+    schedule = pictures.schedule
+
+    def draws() -> Iterator[list[_Draw]]:
+        count = schedule.steps_per_epoch * schedule.accumulate * processes * schedule.batch
+        for epoch in range(first_epoch, schedule.epochs + 1):
+            order = np.resize(np.random.default_rng([schedule.spec.seed, epoch]).permutation(len(pictures.samples)), count)
+            for start in range(rank * schedule.batch, count, processes * schedule.batch):
+                yield [_Draw(epoch, position, order[position]) for position in range(start, start + schedule.batch)]
+
+    # On a CPU, workers would only take cores from the network.
+    default = min(8, _cores() // processes - 1) if device.type == "cuda" else 0
+    loader = DataLoader(
+        pictures,
+        batch_sampler=draws(),
+        collate_fn=_collate,
+        num_workers=max(0, default) if schedule.spec.workers is None else schedule.spec.workers,
+        worker_init_fn=_start_worker,
+        pin_memory=device.type == "cuda",
+    )
+    return iter(loader)
+
+
+def _collate(pictures: list[Picture]) -> Batch:
+    labels = [np.insert(picture.labels, 0, index, axis=1) for index, picture in enumerate(pictures)]
+    return Batch(torch.from_numpy(np.stack([p.image for p in pictures])), torch.from_numpy(np.concatenate(labels)))
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

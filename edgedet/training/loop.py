@@ -1,0 +1,134 @@
+"""The one training loop."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+
+import torch
+
+from edgedet.bench.scoring import sample_sheet, score
+from edgedet.core.errors import EdgedetError
+from edgedet.core.images import write_image
+from edgedet.core.progress import note, progress_bar
+from edgedet.core.recipe import TrainSpec
+from edgedet.data.dataset import Sample
+from edgedet.data.input_size import fitted_size
+from edgedet.models.checkpoint import Checkpoint, read_checkpoint, read_tensors, save_tensors
+from edgedet.models.torch_backend import torch_pipeline
+from edgedet.training.hardware import Hardware
+from edgedet.training.learner import Learner
+from edgedet.training.loader import Batch, TrainingPictures, batches
+from edgedet.training.records import History, draw_batch, draw_curves, log_epoch
+from edgedet.training.schedule import Schedule
+
+BEST = "best.safetensors"
+STATE = "resume.safetensors"
+
+
+@dataclass(frozen=True)
+class Run:
+    start: Checkpoint
+    spec: TrainSpec
+    train: Sequence[Sample]
+    tuning: Sequence[Sample]
+    folder: Path
+    hardware: Hardware
+
+
+def fit(run: Run) -> Checkpoint:
+    """Train, or go on from the last whole epoch in the run's folder. Returns the best epoch's weights."""
+    hardware = run.hardware
+    schedule = Schedule.fit(run.spec, len(run.train), hardware.processes)
+    learner = Learner(run.start.network, run.spec, hardware)
+    history = _resume(run, learner)
+    first = len(history) + 1
+    note(
+        f"Training on {len(run.train)} images ({len(run.tuning)} more held out for tuning): {schedule.epochs} epochs, "
+        f"batch {schedule.batch * schedule.accumulate * hardware.processes}, {hardware.device}"
+    )
+    pictures = TrainingPictures(run.train, schedule, run.start.info.model.enhance)
+    stream = batches(pictures, first, hardware.device, hardware.rank, hardware.processes)
+    if first == 1 and hardware.rank == 0:
+        draw_batch(run.folder / "batch.jpg", example := next(stream), run.start.info.class_names)
+        stream = chain([example], stream)
+
+    with progress_bar() as bar:
+        steps = schedule.steps_per_epoch
+        task = bar.add_task("Training", total=schedule.epochs * steps, completed=len(history) * steps)
+        while len(history) < schedule.epochs and not _stalled(history, schedule):
+            epoch, started = len(history) + 1, time.perf_counter()
+            losses = []
+            for step_losses in _steps(learner, stream, schedule, epoch):
+                losses.append(torch.stack(list(step_losses.values())))
+                bar.advance(task)
+            means = hardware.mean(torch.stack(losses).mean(0)).tolist()
+            if not (all(map(math.isfinite, means)) and _finite(learner)):
+                kept = f"the checkpoints of epoch {epoch - 1} are intact" if history else "nothing was saved"
+                raise EdgedetError(f"the loss became non-finite in epoch {epoch}, and {kept}: lower train.lr")
+            row = {"epoch": epoch, "lr": schedule.learning_rate(epoch * steps - 1)}
+            row |= {f"loss/{name}": mean for name, mean in zip(step_losses, means, strict=True)}
+            if hardware.rank == 0:
+                _finish_epoch(run, learner, schedule, [*history, row], started)
+            history.append(hardware.from_first(row))
+    if len(history) < schedule.epochs:
+        note(f"Stopped early: no gain on the tuning split in {schedule.patience} epochs")
+    return _conclude(run, history) if hardware.rank == 0 else run.start
+
+
+def _steps(learner: Learner, stream: Iterator[Batch], schedule: Schedule, epoch: int) -> Iterator[dict[str, torch.Tensor]]:
+    torch.manual_seed(schedule.spec.seed * 100_000 + epoch)
+    for step in range((epoch - 1) * schedule.steps_per_epoch, epoch * schedule.steps_per_epoch):
+        yield learner.update(list(islice(stream, schedule.accumulate)), step, schedule.learning_rate(step))
+
+
+def _finite(learner: Learner) -> bool:
+    return bool(torch.stack([tensor.sum() for tensor in learner.ema.network.state_dict().values()]).isfinite().all())
+
+
+def _resume(run: Run, learner: Learner) -> History:
+    if not (run.folder / STATE).is_file():
+        return []
+    tensors, history = read_tensors(run.folder / STATE)
+    learner.restore(tensors)
+    note(f"Resuming after epoch {len(history)}")
+    return history
+
+
+def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: History, started: float) -> None:
+    """Complete the last row of `history`, and save. The state goes last, as it marks the epoch as done."""
+    row, epoch = history[-1], len(history)
+    line = f"Epoch {epoch}/{schedule.epochs}: loss {sum(v for k, v in row.items() if k.startswith('loss/')):.3f}"
+    if schedule.evaluates(epoch):
+        averaged = replace(run.start, network=learner.ema.network)
+        size = fitted_size(averaged.info.imgsz, run.tuning)
+        accuracy = score(torch_pipeline(averaged, *size, batch=min(4, len(run.tuning))), run.tuning)
+        row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
+        line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
+        if _best_epoch(history) == epoch:
+            averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(run.folder / BEST)
+    row["seconds"] = time.perf_counter() - started
+    log_epoch(run.folder, history)
+    save_tensors(run.folder / STATE, learner.state(), json.dumps(history))
+    note(f"{line}, {row['seconds']:.0f} s")
+
+
+def _best_epoch(history: History) -> int:
+    """The latest of the best, so that a run with nothing to score keeps its last epoch."""
+    scored = [(row["tuning/map"], int(row["epoch"])) for row in history if "tuning/map" in row]
+    return max(scored)[1] if scored else len(history)
+
+
+def _stalled(history: History, schedule: Schedule) -> bool:
+    return len(history) - _best_epoch(history) >= schedule.patience
+
+
+def _conclude(run: Run, history: History) -> Checkpoint:
+    best = read_checkpoint(run.folder / BEST)
+    draw_curves(run.folder / "curves.png", history)
+    pipeline = torch_pipeline(best, *fitted_size(best.info.imgsz, run.tuning))
+    write_image(run.folder / "predictions.jpg", sample_sheet(pipeline, run.tuning))
+    return best

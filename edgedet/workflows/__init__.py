@@ -1,0 +1,1 @@
+"""One plain function per command, joining the stages."""

@@ -1,0 +1,88 @@
+"""`edgedet train`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from edgedet.bench.scoring import score
+from edgedet.core.files import sha256
+from edgedet.core.progress import note
+from edgedet.core.recipe import ModelSpec, Recipe
+from edgedet.data.anchors import box_sizes, cluster_anchors, reachable_share
+from edgedet.data.dataset import Dataset, Sample
+from edgedet.data.input_size import fitted_size
+from edgedet.data.splits import tuning_split
+from edgedet.models.checkpoint import Checkpoint, CheckpointInfo
+from edgedet.models.families import network_class
+from edgedet.models.loading import start_network
+from edgedet.models.sources import locate_weights
+from edgedet.models.torch_backend import torch_pipeline
+from edgedet.training.hardware import open_hardware
+from edgedet.training.loop import BEST, STATE, Run, fit
+from edgedet.workflows.runs import claim, finish, samples_digest
+
+_ENOUGH_REACHABLE = 0.98
+
+
+def train(recipe: Recipe, dataset: Dataset, out: Path, device: str | None = None, overwrite: bool = False) -> dict[str, Any]:
+    """Train a recipe to `out/best.safetensors`, resuming if `out` holds an interrupted run of it."""
+    fitting, tuning = tuning_split(dataset.split("train"))
+    dataset.split("val")
+    with open_hardware(device) as hardware:
+        start = _starting_point(recipe, dataset, fitting)
+        done = hardware.from_first(claim(out, "train", train_inputs(recipe, dataset), overwrite) if hardware.rank == 0 else None)
+        if done:
+            note(f"{out} already holds this run")
+            return done
+        best = fit(Run(start, recipe.train, fitting, tuning, out, hardware))
+        if hardware.rank:
+            return {}
+        best.network.to(hardware.device)
+        return conclude(out, best, dataset, {})
+
+
+def train_inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
+    """All that decides a training run's result."""
+    weights = _weights(recipe)
+    return {
+        "model": recipe.model.model_dump(mode="json"),
+        "schedule": recipe.train.model_dump(mode="json", exclude={"workers", "cache"}),
+        "weights": weights and sha256(weights),
+        "classes": dataset.class_names,
+        "data": [samples_digest(dataset.split(name)) for name in ("train", "val")],
+    }
+
+
+def conclude(out: Path, best: Checkpoint, dataset: Dataset, details: dict[str, Any]) -> dict[str, Any]:
+    """Score a finished run on the validation split, and mark it as done."""
+    validation = dataset.split("val")
+    accuracy = score(torch_pipeline(best, *fitted_size(best.info.imgsz, validation)), validation)
+    result = finish(out, {"checkpoint": BEST, "epochs": best.info.epochs, **details, "validation": accuracy.model_dump(mode="json")})
+    (out / STATE).unlink(missing_ok=True)
+    return result
+
+
+def _weights(recipe: Recipe) -> Path | None:
+    return None if recipe.weights in (None, "none") else locate_weights(str(recipe.weights))
+
+
+def _starting_point(recipe: Recipe, dataset: Dataset, samples: Sequence[Sample]) -> Checkpoint:
+    spec = _with_anchors(recipe.model, samples, recipe.train.imgsz)
+    torch.manual_seed(recipe.train.seed)
+    network, origin = start_network(spec, dataset.class_names, _weights(recipe))
+    imgsz = recipe.train.test_imgsz or recipe.train.imgsz
+    return Checkpoint(network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin))
+
+
+def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int) -> ModelSpec:
+    """`kmeans` always fits anchors to the data; `auto` does so only when the defaults miss boxes."""
+    if spec.anchors not in ("auto", "kmeans"):
+        return spec
+    anchors = network_class(spec.family).default_anchors(spec)
+    sizes = box_sizes(samples, imgsz)
+    if spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < _ENOUGH_REACHABLE):
+        anchors = cluster_anchors(sizes, [len(level) for level in anchors])
+        note(f"Anchors fitted to the data: {anchors}")
+    return spec.model_copy(update={"anchors": anchors})
