@@ -9,10 +9,11 @@ from edgedet.core.detections import Detections
 from edgedet.core.drawing import annotate, contact_sheet
 from edgedet.core.images import read_image
 from edgedet.core.progress import track
+from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE
 from edgedet.data.dataset import Sample
 from edgedet.metrics.accuracy import EVALUATION_SCORE, MOST_DETECTIONS, Accuracy
 from edgedet.metrics.coco import coco_accuracy
-from edgedet.runtime.pipeline import DEFAULT_IOU, DEFAULT_SCORE, Pipeline
+from edgedet.runtime.pipeline import Pipeline
 
 
 def detect_all(pipeline: Pipeline, samples: Sequence[Sample], iou: float = DEFAULT_IOU) -> list[Detections]:
@@ -28,7 +29,9 @@ def score(pipeline: Pipeline, samples: Sequence[Sample]) -> Accuracy:
     return coco_accuracy(samples, detect_all(pipeline, samples), pipeline.contract.class_names)
 
 
-def sample_sheet(pipeline: Pipeline, samples: Sequence[Sample], count: int = 6, side: int = 480) -> np.ndarray:
+def sample_sheet(
+    pipeline: Pipeline, samples: Sequence[Sample], count: int = 6, side: int = 480
+) -> np.ndarray:
     """The first few samples with their detections drawn, each scaled to a long side of `side`."""
     pictures = []
     for sample in samples[:count]:
@@ -36,5 +39,7 @@ def sample_sheet(pipeline: Pipeline, samples: Sequence[Sample], count: int = 6, 
         (found,) = pipeline.detect([image], DEFAULT_SCORE, DEFAULT_IOU)
         scale = side / max(image.shape[:2])
         scaled = Detections(found.xyxy * scale, found.scores, found.class_ids)
-        pictures.append(annotate(cv2.resize(image, None, fx=scale, fy=scale), scaled, pipeline.contract.class_names))
+        pictures.append(
+            annotate(cv2.resize(image, None, fx=scale, fy=scale), scaled, pipeline.contract.class_names)
+        )
     return contact_sheet(pictures, columns=3)

@@ -11,6 +11,8 @@ from typing import Any
 
 from edgedet.core.errors import EdgedetError
 
+RUN_RECORD = "run.json"  # marks the folder of a training run or a build
+
 
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with or without a byte-order mark."""
@@ -52,14 +54,20 @@ def cache_folder(name: str) -> Path:
 def check_output(path: Path, overwrite: bool, marker: str) -> None:
     """Refuse an output folder that holds anything, unless asked to replace one of our own.
 
-    `marker` is a file that such an output always has. It keeps `--overwrite` from deleting a folder of
-    the user's other work.
+    `marker` is a file that such an output always has. It keeps `--overwrite` from deleting other work.
     """
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    if not (path / marker).is_file():
+    if not (path / marker).is_file() or (marker != RUN_RECORD and (path / RUN_RECORD).exists()):
         raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
     if not overwrite:
+        raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
+
+
+def check_output_file(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise EdgedetError(f"{path} is a folder: give a file name as --out")
+    if path.exists() and not overwrite:
         raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
 
 

@@ -45,7 +45,10 @@ def _mean_log_surround(pixels: np.ndarray) -> np.ndarray:
     planes = np.ascontiguousarray(small.transpose(2, 0, 1)) + 1
     product = np.ones_like(planes)
     for sigma in SIGMAS:
-        down, across = _blur_matrix(rows, sigma * rows / height), _blur_matrix(columns, sigma * columns / width)
+        down, across = (
+            _blur_matrix(rows, sigma * rows / height),
+            _blur_matrix(columns, sigma * columns / width),
+        )
         product *= down @ planes @ across.T
     return cv2.merge(list(np.log(product) / len(SIGMAS)))
 

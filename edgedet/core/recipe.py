@@ -7,10 +7,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from edgedet.core.contract import Enhance, NmsMethod
 from edgedet.core.schema import Schema, validate
-from edgedet.core.settings import read_settings
+from edgedet.core.settings import merged, read_settings
 
 SIZE_STEP = 32  # the coarsest stride: every input side is a multiple of it
 MAX_SIDE = 4096
+DEFAULT_MAX_DROP = 1.0
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=2 * SIZE_STEP, le=MAX_SIDE, multiple_of=SIZE_STEP)]
@@ -74,6 +75,13 @@ class Augment(Schema):
     brightness: Fraction = 0.4
 
 
+class Distill(Schema):
+    """How much a pruned model learns from its unpruned teacher, beside the labels."""
+
+    features: NonNegativeFloat = 2.0
+    outputs: NonNegativeFloat = 1.0
+
+
 class TrainSpec(Schema):
     """A schedule. What is left as None is fitted to the dataset's size."""
 
@@ -96,6 +104,7 @@ class TrainSpec(Schema):
     class_gain: PositiveFloat | None = None
     regions: PositiveInt = 128
     augment: Augment = Augment()
+    distill: Distill = Distill()
     amp: bool = True
     cache: bool | None = None
     workers: NonNegativeInt | None = None
@@ -104,7 +113,8 @@ class TrainSpec(Schema):
 
 class PruneSpec(Schema):
     enabled: bool = True
-    speedup: float = Field(1.15, gt=1, le=10)
+    speedup: float = Field(1.3, gt=1, le=10)
+    latency_ms: PositiveFloat | None = None  # takes the place of `speedup`
     epochs: PositiveInt | None = None
 
 
@@ -116,8 +126,14 @@ class Recipe(Schema):
     train: TrainSpec = TrainSpec()
     prune: PruneSpec = PruneSpec()
     calibration: str = "default"
-    max_drop: NonNegativeFloat = 1.0
+    max_drop: NonNegativeFloat = DEFAULT_MAX_DROP
     ablation: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def variant(self, name: str) -> "Recipe":
+        """This recipe with the changes that `ablation` lists under a name."""
+        return validate(
+            Recipe, merged(self.model_dump(), self.ablation[name]), f"variant '{name}' of {self.name}"
+        )
 
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:

@@ -37,7 +37,7 @@ def read_settings(kind: Kind, name: str, overrides: Sequence[str] = ()) -> dict[
     path = _locate(kind, name, Path())
     values = _with_base(kind, path, ()) | {"name": path.stem}
     for override in overrides:
-        values = _merged(values, _parse_override(override))
+        values = merged(values, _parse_override(override))
     return values
 
 
@@ -59,13 +59,13 @@ def _with_base(kind: Kind, path: Path, children: tuple[Path, ...]) -> dict[str, 
     if "base" not in values:
         return values
     base = _locate(kind, str(values.pop("base")), path.parent)
-    return _merged(_with_base(kind, base, (*children, path.resolve())), values)
+    return merged(_with_base(kind, base, (*children, path.resolve())), values)
 
 
-def _merged(base: Any, changes: Any) -> Any:
+def merged(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
 
 
 def _parse_override(text: str) -> dict[str, Any]:

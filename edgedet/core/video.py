@@ -25,7 +25,6 @@ class VideoFile:
         if not self._capture.grab():
             raise EdgedetError(f"{path} is damaged or not a video: replace it, or convert it to MP4")
         self.fps = self._capture.get(cv2.CAP_PROP_FPS) or 25.0
-        self.stated_frames = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
 
     def __iter__(self) -> Iterator[np.ndarray]:
         try:
@@ -46,6 +45,7 @@ class VideoWriter:
 
     def write(self, frame: np.ndarray) -> None:
         if not self._writer.isOpened():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
             size = frame.shape[1], frame.shape[0]
             if not self._writer.open(str(self._path), cv2.VideoWriter.fourcc(*"mp4v"), self._fps, size):
                 raise EdgedetError(f"OpenCV cannot write {self._path.name}: pass --no-annotate")

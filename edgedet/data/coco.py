@@ -23,7 +23,9 @@ def read(path: Path) -> Dataset | None:
     else:
         files = [path] if path.suffix.lower() == ".json" else []
     documents = {file: read_json(file) for file in files}
-    documents = {file: found for file, found in documents.items() if isinstance(found, dict) and "images" in found}
+    documents = {
+        file: found for file, found in documents.items() if isinstance(found, dict) and "images" in found
+    }
     if not documents:
         return None
     names: list[str] = []
@@ -84,7 +86,11 @@ def _image_folder(file: Path, split: str, first_image: str) -> Path:
     roots = [home, home / "images", home.parent / "images", home.parent]
     inner = [folder for root in roots if root.is_dir() for folder in sorted(root.iterdir())]
     named = [folder for folder in inner if split_named(folder.name) == split and folder.name in file.stem]
-    for folder in (*named, *roots, *(folder for folder in inner if folder.parent != home.parent or split_named(folder.name) == split)):
+    for folder in (
+        *named,
+        *roots,
+        *(folder for folder in inner if folder.parent != home.parent or split_named(folder.name) == split),
+    ):
         if (folder / first_image).is_file():
             return folder
     raise EdgedetError(f"{file}: image {first_image} was not found: put the images beside it, or in `images`")

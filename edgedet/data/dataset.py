@@ -55,7 +55,11 @@ class Sample:
 
     def select(self, rows: np.ndarray) -> "Sample":
         return replace(
-            self, xyxy=self.xyxy[rows], class_ids=self.class_ids[rows], crowd=self.crowd[rows], areas=self.areas[rows]
+            self,
+            xyxy=self.xyxy[rows],
+            class_ids=self.class_ids[rows],
+            crowd=self.crowd[rows],
+            areas=self.areas[rows],
         )
 
 
@@ -71,6 +75,12 @@ class Dataset:
     class_names: list[str]
     splits: dict[str, list[Sample]]
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """For reports: the folder's name, or an annotation file's."""
+        path = self.path.resolve()
+        return path.parent.name if path.stem in ("data", "dataset") and path.is_file() else path.stem
 
     def split(self, name: str) -> list[Sample]:
         if not self.splits.get(name):

@@ -59,6 +59,8 @@ def _with_validation(dataset: Dataset) -> Dataset:
         train, splits["val"] = hold_out(train, VALIDATION_SHARE, "validation")
         dataset.notes.append(f"no separate validation split: a seeded {VALIDATION_SHARE:.0%} was set aside")
     elif len(apart) < len(train):
-        dataset.notes.append(f"{len(train) - len(apart)} validation images were also listed for training; they are left out of it")
+        dataset.notes.append(
+            f"{len(train) - len(apart)} validation images were also listed for training; they are left out of it"
+        )
         train = apart
     return replace(dataset, splits=({"train": train} if train else {}) | splits)

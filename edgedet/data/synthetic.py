@@ -13,7 +13,9 @@ CLASS_NAMES = ["disc", "square", "triangle"]
 _HUES = (0, 60, 112)
 
 
-def write_scenes(folder: Path, train: int, val: int, height: int = 128, width: int = 192, seed: int = 0) -> Path:
+def write_scenes(
+    folder: Path, train: int, val: int, height: int = 128, width: int = 192, seed: int = 0
+) -> Path:
     """Write a YOLO dataset and return its `data.yaml`."""
     random = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
@@ -21,7 +23,7 @@ def write_scenes(folder: Path, train: int, val: int, height: int = 128, width: i
         images.mkdir(parents=True)
         labels.mkdir(parents=True)
         for index in range(count):
-            image, rows = _scene(random, height, width)
+            image, rows = scene(random, height, width)
             (images / f"synthetic-{split}-{index:04}.jpg").write_bytes(encode_image(image))
             (labels / f"synthetic-{split}-{index:04}.txt").write_text("".join(rows))
     config = {"train": "images/train", "val": "images/val", "names": CLASS_NAMES}
@@ -29,7 +31,7 @@ def write_scenes(folder: Path, train: int, val: int, height: int = 128, width: i
     return folder / "data.yaml"
 
 
-def _scene(random: np.random.Generator, height: int, width: int) -> tuple[np.ndarray, list[str]]:
+def scene(random: np.random.Generator, height: int, width: int) -> tuple[np.ndarray, list[str]]:
     image = _clutter(random, height, width)
     taken, rows = np.empty((0, 4)), []
     for _ in range(random.integers(3, 10)):
@@ -41,12 +43,16 @@ def _scene(random: np.random.Generator, height: int, width: int) -> tuple[np.nda
         taken = np.vstack([taken, box])
         hue = (_HUES[class_id] + random.integers(-12, 13)) % 180
         _draw_shape(image, class_id, box[0], _bgr(hue, random.integers(160, 256), random.integers(170, 256)))
-        rows.append(f"{class_id} {(left + side / 2) / width:.6f} {(top + side / 2) / height:.6f} {side / width:.6f} {side / height:.6f}\n")
+        rows.append(
+            f"{class_id} {(left + side / 2) / width:.6f} {(top + side / 2) / height:.6f} {side / width:.6f} {side / height:.6f}\n"
+        )
     return cv2.add(image, random.integers(0, 14, image.shape, np.uint8)), rows
 
 
 def _clutter(random: np.random.Generator, height: int, width: int) -> np.ndarray:
-    image = cv2.resize(random.integers(50, 130, (5, 7, 3), np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
+    image = cv2.resize(
+        random.integers(50, 130, (5, 7, 3), np.uint8), (width, height), interpolation=cv2.INTER_CUBIC
+    )
     for _ in range(24):
         x, y = int(random.integers(width)), int(random.integers(height))
         across, down = random.integers(-40, 41, 2).tolist()
@@ -54,7 +60,9 @@ def _clutter(random: np.random.Generator, height: int, width: int) -> np.ndarray
         if random.random() < 0.6:
             cv2.line(image, (x, y), (x + across, y + down), colour, int(random.integers(1, 3)), cv2.LINE_AA)
         else:
-            cv2.ellipse(image, (x, y), (abs(across) // 2, abs(down) // 3), across * 4, 0, 270, colour, 1, cv2.LINE_AA)
+            cv2.ellipse(
+                image, (x, y), (abs(across) // 2, abs(down) // 3), across * 4, 0, 270, colour, 1, cv2.LINE_AA
+            )
     return image
 
 

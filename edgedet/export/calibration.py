@@ -30,10 +30,14 @@ class Calibration(Schema):
     sensitivity: dict[str, float] = Field(default_factory=dict)  # by layer, the worst first
 
 
-def calibrate(model: onnx.ModelProto, spec: InputSpec, images: Sequence[Path], profile: CalibrationProfile) -> Calibration:
+def calibrate(
+    model: onnx.ModelProto, spec: InputSpec, images: Sequence[Path], profile: CalibrationProfile
+) -> Calibration:
     """Run the images through the deployment pre-processing and the float graph."""
     graph = Graph(model)
-    watched = list(dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group))
+    watched = list(
+        dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group)
+    )
     layer_inputs = {node.input[0] for node in weighted_layers(graph)}
     gated = _activation_inputs(graph)
     graph.outputs = watched
@@ -57,7 +61,9 @@ def calibrate(model: onnx.ModelProto, spec: InputSpec, images: Sequence[Path], p
         profile=profile,
         images=len(images),
         ranges=ranges,
-        channel_means={name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()},
+        channel_means={
+            name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()
+        },
     )
 
 

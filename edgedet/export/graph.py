@@ -24,9 +24,10 @@ class Graph:
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self.outputs = [output.name for output in graph.output]
         self._input = onnx.ValueInfoProto.FromString(graph.input[0].SerializeToString())
-        types = {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
+        types = {
+            info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)
+        }
         self.shapes = {name: tuple(dim.dim_value for dim in kind.shape.dim) for name, kind in types.items()}
-        self.floats = {name for name, kind in types.items() if kind.elem_type == onnx.TensorProto.FLOAT}
 
     def producers(self) -> dict[str, onnx.NodeProto]:
         return {output: node for node in self.nodes for output in node.output}
@@ -51,7 +52,9 @@ class Graph:
         """The nodes and constants that the outputs need, sorted, with shapes inferred."""
         nodes = self._needed_in_order()
         used = {name for node in nodes for name in node.input}
-        constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in used]
+        constants = [
+            numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in used
+        ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(nodes, "edgedet", [self._input], outputs, constants)
         model = helper.make_model(
@@ -85,6 +88,9 @@ def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
         options.optimized_model_filepath = str(Path(folder) / "tidy.onnx")
         # Left on, the transpose optimiser would move transposes that were placed for speed.
         onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=["TransposeOptimizer"]
+            model.SerializeToString(),
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=["TransposeOptimizer"],
         )
         return Graph(onnx.load(options.optimized_model_filepath)).to_model()

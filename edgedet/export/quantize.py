@@ -10,8 +10,11 @@ from edgedet.export.graph import INPUT, Graph
 from edgedet.export.placement import Rules, place
 
 
-def quantize(graph: Graph, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()) -> None:
-    """Edit `graph` to use uint8 activations per tensor and int8 weights per output channel."""
+def quantize(
+    model: onnx.ModelProto, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()
+) -> onnx.ModelProto:
+    """A float graph's twin with uint8 activations per tensor and int8 weights per output channel."""
+    graph = Graph(model)
     placement = place(graph, rules, keep_float)
     nodes, producers = list(graph.nodes), graph.producers()
     grids = {}
@@ -37,13 +40,18 @@ def quantize(graph: Graph, calibration: Calibration, rules: Rules, keep_float: C
                 # after it then runs in float, so they are read as fractions and the weights make up for it.
                 gain, grids[image] = 255.0, (1 / 255, 0)
                 grid = _grid_constants(graph, INPUT, *grids[image])
-                producers[image].input[0] = graph.add("DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized")
+                producers[image].input[0] = graph.add(
+                    "DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized"
+                )
                 if rules.every_tensor:
                     packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
-                    dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
+                    dequantized[image] = graph.add(
+                        "DequantizeLinear", [packed, *grid], f"{image}/dequantized"
+                    )
             means = np.array(calibration.channel_means[source]) / gain
             _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None)
         node.input[:] = [dequantized.get(name, name) for name in node.input]
+    return graph.to_model()
 
 
 def activation_grid(low: float, high: float) -> tuple[float, int]:
@@ -65,7 +73,9 @@ def weight_scales(weight: np.ndarray) -> np.ndarray:
     return np.maximum(reach.reshape(len(weight), -1).max(axis=1), 1e-6) / 127
 
 
-def _quantize_layer(graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None) -> None:
+def _quantize_layer(
+    graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None
+) -> None:
     """Round the weights, and move the mean error that this causes into the bias.
 
     With an `input_scale`, the bias is stored as int32 too.
@@ -79,12 +89,14 @@ def _quantize_layer(graph: Graph, node: onnx.NodeProto, gain: float, means: np.n
     steps = scales.reshape(-1, *[1] * (weight.ndim - 1))
     integers = np.rint(weight / steps)
     error = (integers * steps - weight).reshape(*weight.shape[:2], -1).sum(axis=2)
-    bias = bias - (error @ means if len(means) == error.shape[1] else 0)
+    bias = bias - error @ means
 
     node.input[1:] = [_dequantized(graph, f"{node.name}/weight", integers.astype(np.int8), scales)]
     if input_scale:
         scales = scales * np.float32(input_scale)
-        node.input.append(_dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales))
+        node.input.append(
+            _dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales)
+        )
     else:
         node.input.append(graph.constant(f"{node.name}/bias", bias.astype(np.float32)))
 
@@ -92,7 +104,9 @@ def _quantize_layer(graph: Graph, node: onnx.NodeProto, gain: float, means: np.n
 def _dequantized(graph: Graph, name: str, integers: np.ndarray, scales: np.ndarray) -> str:
     zeros = np.zeros(len(scales), integers.dtype)
     parts = {"integers": integers, "scale": scales, "zero": zeros}
-    return graph.add("DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0)
+    return graph.add(
+        "DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0
+    )
 
 
 def _grid_constants(graph: Graph, name: str, scale: float, zero: int) -> list[str]:

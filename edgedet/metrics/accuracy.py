@@ -7,6 +7,7 @@ from edgedet.core.schema import Schema
 Protocol = Literal["coco", "visdrone"]
 
 EVALUATION_SCORE = 0.001
+WORKING_MAP50 = 20.0  # below this a model is too weak for parity to mean anything
 MOST_DETECTIONS = 500  # kept per image, best first
 
 

@@ -9,13 +9,14 @@ from edgedet.core import boxes
 from edgedet.core.detections import Detections
 from edgedet.data.dataset import Sample
 from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy
+from edgedet.metrics.matching import EXCUSED, HIT, IOU_THRESHOLDS, match
 
-_THRESHOLDS = np.arange(50, 100, 5) / 100
 _CAPS = (1, 10, 100, MOST_DETECTIONS)
-_HIT, _MISS, _EXCUSED = 1, 0, -1
 
 
-def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]) -> Accuracy:
+def visdrone_accuracy(
+    samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]
+) -> Accuracy:
     """As in the challenge's toolkit, each class is weighted by the number of images that contain it."""
     objects, weights = np.zeros(len(class_names), int), np.zeros(len(class_names))
     kept, outcomes, ranks = [], [], []
@@ -25,18 +26,22 @@ def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], cl
         objects += np.bincount(truth.class_ids[~truth.crowd], minlength=len(objects))
         weights[np.unique(truth.class_ids)] += 1
         kept.append(scored)
-        outcomes.append(_match(truth, scored))
+        outcomes.append(match(truth, scored))
         ranks.append(np.arange(len(scored)))
     everything = Detections.join(kept)
     order = np.argsort(-everything.scores, kind="stable")
-    class_ids, outcome, rank = everything.class_ids[order], np.concatenate(outcomes)[order], np.concatenate(ranks)[order]
+    class_ids, outcome, rank = (
+        everything.class_ids[order],
+        np.concatenate(outcomes)[order],
+        np.concatenate(ranks)[order],
+    )
 
-    precision = np.zeros((len(objects), len(_THRESHOLDS)))
+    precision = np.zeros((len(objects), len(IOU_THRESHOLDS)))
     recall = np.zeros((len(objects), len(_CAPS)))
     for class_id in np.flatnonzero(objects):
         ours = class_ids == class_id
         precision[class_id] = [_area_under_curve(column, objects[class_id]) for column in outcome[ours].T]
-        hits = (outcome[ours] == _HIT).mean(axis=1)
+        hits = (outcome[ours] == HIT).mean(axis=1)
         recall[class_id] = [hits[rank[ours] < cap].sum() / objects[class_id] for cap in _CAPS]
     weights[objects == 0] = 0
 
@@ -54,7 +59,9 @@ def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], cl
         ar=points(recall[:, -1]),
         ar_by_cap={cap: points(recall[:, index]) for index, cap in enumerate(_CAPS)},
         classes={
-            name: ClassAccuracy(objects=count, map=100 * row.mean() if count else None, map50=100 * row[0] if count else None)
+            name: ClassAccuracy(
+                objects=count, map=100 * row.mean() if count else None, map50=100 * row[0] if count else None
+            )
             for name, count, row in zip(class_names, objects.tolist(), precision, strict=True)
         },
     )
@@ -74,24 +81,8 @@ def _outside_ignored(sample: Sample, *box_sets: np.ndarray) -> list[np.ndarray]:
     return masks
 
 
-def _match(truth: Sample, found: Detections) -> np.ndarray:
-    """Each detection's outcome at each IoU threshold, matching greedily from the best score down."""
-    outcome = np.full((len(found), len(_THRESHOLDS)), _MISS, np.int8)
-    same_class = found.class_ids[:, None] == truth.class_ids
-    inside = boxes.intersections(found.xyxy, truth.xyxy) / np.maximum(boxes.areas(found.xyxy), 1e-9)[:, None]
-    outcome[(inside * (same_class & truth.crowd)).max(axis=1, initial=0)[:, None] >= _THRESHOLDS] = _EXCUSED
-    overlaps = boxes.iou(found.xyxy, truth.xyxy) * (same_class & ~truth.crowd)
-    free = np.ones((len(_THRESHOLDS), len(truth.xyxy)), bool)
-    for row in np.flatnonzero(overlaps.max(axis=1, initial=0) >= _THRESHOLDS[0]):
-        available = overlaps[row] * free
-        matched = available.max(axis=1) >= _THRESHOLDS
-        outcome[row, matched] = _HIT
-        free[matched, available.argmax(axis=1)[matched]] = False
-    return outcome
-
-
 def _area_under_curve(outcomes: np.ndarray, objects: int) -> float:
     """All-point interpolated average precision of outcomes sorted by score."""
-    hits = outcomes[outcomes != _EXCUSED] == _HIT
+    hits = outcomes[outcomes != EXCUSED] == HIT
     precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
     return float(np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / objects)

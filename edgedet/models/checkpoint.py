@@ -18,7 +18,7 @@ from edgedet.core.recipe import ModelSpec, Side, TrainSpec
 from edgedet.core.schema import Schema, validate_stored
 from edgedet.models.families import build_network
 from edgedet.models.network import Network
-from edgedet.models.widths import layer_widths, set_layer_widths
+from edgedet.models.surgery import Replacement, layer_widths, replace_layers, set_layer_widths
 
 _METADATA_KEY = "edgedet"
 
@@ -31,6 +31,7 @@ class CheckpointInfo(Schema):
     origin: Origin = Origin()
     training: TrainSpec | None = None  # None for an imported model
     epochs: NonNegativeInt = 0
+    replaced: dict[str, Replacement] = Field(default_factory=dict)
     widths: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)
 
 
@@ -56,7 +57,10 @@ class Checkpoint:
             if name not in self.info.class_names:
                 raise unknown_name("class of this model", name, self.info.class_names)
         network = build_network(self.info.model, len(names))
-        predictors = {name: layer for name, layer in network.named_modules() if layer in network.output_layers()}
+        replace_layers(network, self.info.replaced)
+        predictors = {
+            name: layer for name, layer in network.named_modules() if layer in network.output_layers()
+        }
         fresh, widths = layer_widths(network), layer_widths(self.network)
         set_layer_widths(network, widths | {name: (widths[name][0], fresh[name][1]) for name in predictors})
         network.inherit_body(self.network.state_dict())
@@ -73,15 +77,21 @@ def read_checkpoint(path: Path) -> Checkpoint:
     info = validate_stored(CheckpointInfo, metadata, path)
     network = build_network(info.model, len(info.class_names))
     try:
+        replace_layers(network, info.replaced)
         set_layer_widths(network, info.widths)
         network.load_state_dict(tensors)
     except (AttributeError, RuntimeError):
-        raise EdgedetError(f"{path} has weights that do not fit its architecture: copy or train it again") from None
+        raise EdgedetError(
+            f"{path} has weights that do not fit its architecture: copy or train it again"
+        ) from None
     return Checkpoint(network.eval(), info)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata_json: str) -> None:
-    plain = {key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for key, tensor in tensors.items()}
+    plain = {
+        key: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for key, tensor in tensors.items()
+    }
     with staged(path) as temporary:
         save_file(plain, temporary, {_METADATA_KEY: metadata_json})
 

@@ -17,7 +17,9 @@ class DarknetNetwork(GridNetwork):
 
     size_coding: ClassVar[Literal["exp"]] = "exp"
 
-    def __init__(self, spec: ModelSpec, classes: int, stage: Callable[[int, int, int], nn.Module], style: Style) -> None:
+    def __init__(
+        self, spec: ModelSpec, classes: int, stage: Callable[[int, int, int], nn.Module], style: Style
+    ) -> None:
         """`stage` makes what follows a downsampling convolution, from its stride, channels and repeats."""
         width = {stride: scaled_width(32 * stride, spec.width) for stride in (1, *_STAGE_REPEATS)}
         super().__init__(spec, classes, width)

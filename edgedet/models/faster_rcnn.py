@@ -56,13 +56,19 @@ class FasterRcnn(Network):
         class_logits, class_deltas = self.predictor(self.box_head(pooled))
         scores = class_logits.softmax(-1).reshape(batch, int(kept.shape[1]), -1)[..., 1:] * kept[..., None]
         class_deltas = class_deltas.reshape(batch, int(kept.shape[1]), -1, 4)[:, :, 1:]
-        return [apply_deltas(regions[:, :, None], class_deltas / class_deltas.new_tensor(HEAD_DELTA_WEIGHTS)), scores]
+        return [
+            apply_deltas(regions[:, :, None], class_deltas / class_deltas.new_tensor(HEAD_DELTA_WEIGHTS)),
+            scores,
+        ]
 
     def output_spec(self) -> RegionOutput:
         return RegionOutput()
 
     def first_convolution(self) -> nn.Conv2d:
         return next(layer for layer in self.backbone.modules() if isinstance(layer, nn.Conv2d))
+
+    def feature_readers(self) -> list[nn.Module]:
+        return [self.rpn.conv]
 
     def output_layers(self) -> list[nn.Module]:
         return [self.predictor.cls_score, self.predictor.bbox_pred]
@@ -73,4 +79,6 @@ class FasterRcnn(Network):
         for new, old, rows in zip(self.output_layers(), source.output_layers(), (1, 4), strict=True):
             if cast(nn.Linear, new).in_features == cast(nn.Linear, old).in_features:
                 for target, values in zip(new.parameters(), old.parameters(), strict=True):
-                    target.unflatten(0, (-1, rows))[list(known)] = values.unflatten(0, (-1, rows))[list(known.values())]
+                    target.unflatten(0, (-1, rows))[list(known)] = values.unflatten(0, (-1, rows))[
+                        list(known.values())
+                    ]

@@ -58,7 +58,10 @@ class GridNetwork(Network):
             for stride, sizes in zip(spec.strides, anchors, strict=True)
         ]
         self.head = nn.ModuleDict(
-            {level_key(level.stride): Predictor(widths[level.stride], level, classes) for level in self.levels}
+            {
+                level_key(level.stride): Predictor(widths[level.stride], level, classes)
+                for level in self.levels
+            }
         )
 
     @staticmethod
@@ -78,6 +81,9 @@ class GridNetwork(Network):
 
     def first_convolution(self) -> nn.Conv2d:
         return self.stem.conv
+
+    def feature_readers(self) -> list[nn.Module]:
+        return self.output_layers()
 
     def output_layers(self) -> list[nn.Module]:
         return list(self.head.values())

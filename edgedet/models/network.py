@@ -22,6 +22,10 @@ class Network(nn.Module, ABC):
         """The only layer that reads the image."""
 
     @abstractmethod
+    def feature_readers(self) -> list[nn.Module]:
+        """The layers whose inputs are the neck's finished maps."""
+
+    @abstractmethod
     def output_layers(self) -> list[nn.Module]:
         """The layers whose output channels each have a fixed meaning, so that pruning must keep them."""
 

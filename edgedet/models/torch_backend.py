@@ -1,8 +1,11 @@
 """Runs a PyTorch network through the same pipeline as an exported graph."""
 
+import os
+
 import numpy as np
 import torch
 
+from edgedet.core.errors import EdgedetError
 from edgedet.models.checkpoint import Checkpoint
 from edgedet.models.network import Network, to_network_input
 from edgedet.runtime.pipeline import Pipeline
@@ -18,6 +21,20 @@ class TorchBackend:
     def run(self) -> list[np.ndarray]:
         images = to_network_input(torch.from_numpy(self.input).to(self._device))
         return [output.contiguous().cpu().numpy() for output in self._network(images)]
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError):
+        raise EdgedetError(
+            f"PyTorch cannot use --device {name} here: give cpu, or cuda on a machine with a GPU"
+        ) from None
+    return device
 
 
 def torch_pipeline(checkpoint: Checkpoint, height: int, width: int, batch: int = 1) -> Pipeline:

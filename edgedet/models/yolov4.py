@@ -11,7 +11,17 @@ from edgedet.models.darknet import DarknetNetwork, alternating, spp_top
 from edgedet.models.grid import level_key
 from edgedet.models.upsample import make_upsampler
 
-_ANCHORS = [(12.0, 16.0), (19, 36), (40, 28), (36, 75), (76, 55), (72, 146), (142, 110), (192, 243), (459, 401)]
+_ANCHORS = [
+    (12.0, 16.0),
+    (19, 36),
+    (40, 28),
+    (36, 75),
+    (76, 55),
+    (72, 146),
+    (142, 110),
+    (192, 243),
+    (459, 401),
+]
 
 
 class CspStage(nn.Module):

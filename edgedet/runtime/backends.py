@@ -52,3 +52,8 @@ def load_backend(name: str, graph: Path | bytes, options: LoadOptions | None = N
     """Load an ONNX graph from a file or from memory."""
     require_backend(name)
     return import_module(f"edgedet.runtime.{BACKENDS[name].module}").load(graph, options or LoadOptions())
+
+
+def float_backend(graph: Path | bytes) -> Backend:
+    """A graph in float32 on the CPU, for reference results. Either runtime gives the same; OpenVINO is faster."""
+    return load_backend("openvino" if is_available("openvino") else "onnxruntime", graph)

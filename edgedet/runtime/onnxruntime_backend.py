@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from edgedet.core.cores import usable_cores
 from edgedet.runtime.backends import LoadOptions
 
 
@@ -13,7 +14,7 @@ class OnnxRuntimeBackend:
     def __init__(self, graph: Path | bytes, options: LoadOptions) -> None:
         settings = onnxruntime.SessionOptions()
         # Its own default counts the machine's cores, even those that this process may not use.
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        allowed = usable_cores()
         settings.intra_op_num_threads = options.threads or (0 if allowed == os.cpu_count() else allowed)
         # Between frames, spinning workers would take the cores that decoding and other sessions need.
         settings.add_session_config_entry("session.force_spinning_stop", "1")

@@ -8,13 +8,9 @@ import numpy as np
 from edgedet.core.contract import Contract
 from edgedet.core.decode import make_decoder
 from edgedet.core.detections import Detections
-from edgedet.core.errors import EdgedetError
 from edgedet.core.letterbox import Placement, letterbox
 from edgedet.core.nms import suppress
 from edgedet.runtime.backends import Backend
-
-DEFAULT_SCORE = 0.25
-DEFAULT_IOU = 0.45
 
 
 class Pipeline:
@@ -49,9 +45,3 @@ class Pipeline:
         while batch := list(islice(remaining, self.contract.input.batch)):
             placements = self.prepare(batch)
             yield from self.finish(self.backend.run(), placements, score, iou)
-
-
-def check_thresholds(score: float, iou: float) -> None:
-    for name, value in (("score", score), ("iou", iou)):
-        if not 0 <= value <= 1:
-            raise EdgedetError(f"{name} is {value}: give a value from 0 to 1")

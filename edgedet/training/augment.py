@@ -26,7 +26,11 @@ class Picture(NamedTuple):
 
 
 def augment(
-    first: Picture, draw: Callable[[], Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator
+    first: Picture,
+    draw: Callable[[], Picture],
+    size: tuple[int, int],
+    spec: Augment,
+    random: np.random.Generator,
 ) -> Picture:
     """A (height, width) picture made of `first` and as many more from `draw` as the mosaic needs."""
     image, labels = _mosaic([first, *(draw() for _ in range(spec.mosaic - 1))], size, spec, random)
@@ -36,7 +40,9 @@ def augment(
     return Picture(_recolour(image, spec, random), labels)
 
 
-def _mosaic(pictures: list[Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator) -> Picture:
+def _mosaic(
+    pictures: list[Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator
+) -> Picture:
     """Lay the pictures out, pick a view, and warp only what the view shows, straight into the result."""
     view = np.array(size[::-1])
     cells = np.array(_CELLS[len(pictures)])
@@ -62,7 +68,9 @@ def _mosaic(pictures: list[Picture], size: tuple[int, int], spec: Augment, rando
         cv2.warpAffine(picture.image, matrix, (far - near).tolist(), window, borderMode=cv2.BORDER_REPLICATE)
         whole = picture.labels[:, 1:] * scale + np.tile(start, 2)
         seen = np.clip(whole, np.tile(near, 2), np.tile(far, 2))
-        enough = (boxes.sizes(seen).min(axis=1) >= _LEAST_SIDE) & (boxes.areas(seen) >= _LEAST_VISIBLE * boxes.areas(whole))
+        enough = (boxes.sizes(seen).min(axis=1) >= _LEAST_SIDE) & (
+            boxes.areas(seen) >= _LEAST_VISIBLE * boxes.areas(whole)
+        )
         kept.append(np.column_stack([picture.labels[:, 0], seen])[enough].astype(np.float32))
     return Picture(canvas, np.concatenate(kept))
 
@@ -73,6 +81,10 @@ def _recolour(image: np.ndarray, spec: Augment, random: np.random.Generator) -> 
         return image
     hue, saturation, brightness = random.uniform(-reach, reach)
     levels = np.arange(256)
-    table = np.stack([np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)], axis=1)
-    recoloured = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), np.minimum(table, 255).astype(np.uint8)[None])
+    table = np.stack(
+        [np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)], axis=1
+    )
+    recoloured = cv2.LUT(
+        cv2.cvtColor(image, cv2.COLOR_BGR2HSV), np.minimum(table, 255).astype(np.uint8)[None]
+    )
     return cv2.cvtColor(recoloured, cv2.COLOR_HSV2BGR)

@@ -10,6 +10,7 @@ import torch
 from torch import distributed
 
 from edgedet.core.errors import EdgedetError
+from edgedet.models.torch_backend import choose_device
 
 T = TypeVar("T")
 
@@ -24,7 +25,9 @@ class Hardware:
     def half_precision(self) -> torch.dtype | None:
         """The 16-bit type that this device computes natively, if any."""
         if self.device.type == "cuda":
-            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            return (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return torch.bfloat16 if self.device.type == "cpu" and native else None
 
@@ -41,20 +44,9 @@ class Hardware:
         return values / self.processes
 
 
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError):
-        raise EdgedetError(f"PyTorch cannot use --device {name} here: give cpu, or cuda on a machine with a GPU") from None
-    return device
-
-
 @contextmanager
-def open_hardware(name: str | None) -> Iterator[Hardware]:
+def open_hardware(name: str | None, alone: bool = False) -> Iterator[Hardware]:
+    """`alone` is for a job that several processes cannot share."""
     device = choose_device(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -62,6 +54,10 @@ def open_hardware(name: str | None) -> Iterator[Hardware]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Hardware(device)
         return
+    if alone:
+        raise EdgedetError(
+            "only `edgedet train` runs under torchrun: train there, then prune and export its checkpoint"
+        )
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield Hardware(device, distributed.get_rank(), distributed.get_world_size())

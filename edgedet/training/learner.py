@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from edgedet.core.recipe import TrainSpec
 from edgedet.models.network import Network, to_network_input
+from edgedet.training.distillation import Distilled
 from edgedet.training.ema import Ema
 from edgedet.training.grid_loss import GridLoss
 from edgedet.training.hardware import Hardware
@@ -28,13 +29,18 @@ def make_loss(network: Network, spec: TrainSpec) -> nn.Module:
 
 
 class Learner:
-    def __init__(self, network: Network, spec: TrainSpec, hardware: Hardware) -> None:
+    def __init__(
+        self, network: Network, spec: TrainSpec, hardware: Hardware, teacher: Network | None
+    ) -> None:
         self._device = hardware.device
         self._network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._half = hardware.half_precision if spec.amp else None
         self._scaler = torch.GradScaler(self._device.type, enabled=self._half == torch.float16)
         self._optimizer = _make_optimizer(network, spec)
         self._loss = make_loss(network, spec).train()
+        if teacher is not None:
+            teacher.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._loss = Distilled(self._loss, network, teacher, spec.distill)
         if hardware.processes > 1:
             self._loss = DistributedDataParallel(self._loss)
         self.ema = Ema(network)
@@ -69,7 +75,9 @@ class Learner:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
-            return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+            return {
+                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+            }
 
         self._network.load_state_dict(under("network/"))
         self.ema.network.load_state_dict(under("ema/"))

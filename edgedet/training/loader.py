@@ -1,6 +1,5 @@
 """Batches of augmented pictures. Each depends only on the seed, epoch and position, so a resumed run repeats them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from edgedet.core.contract import Enhance
+from edgedet.core.cores import usable_cores
 from edgedet.core.images import read_image
 from edgedet.core.letterbox import PAD_VALUE, place, resize_into
 from edgedet.data.dataset import Sample
@@ -41,15 +41,23 @@ class TrainingPictures(Dataset[Picture]):
         fits = 3 * len(samples) * self.size[0] * self.size[1] <= _PLAINLY_FITS
         self._cache = []
         if fits if spec.cache is None else spec.cache:
-            with ThreadPoolExecutor(_cores()) as pool:
+            with ThreadPoolExecutor(usable_cores()) as pool:
                 self._cache = list(pool.map(self._read, samples))
 
     def __getitem__(self, draw: _Draw) -> Picture:
         spec = self.schedule.spec
         random = np.random.default_rng([spec.seed, draw.epoch, draw.position])
-        options = spec.augment if self.schedule.uses_mosaic(draw.epoch) else spec.augment.model_copy(update={"mosaic": 1})
+        options = (
+            spec.augment
+            if self.schedule.uses_mosaic(draw.epoch)
+            else spec.augment.model_copy(update={"mosaic": 1})
+        )
         return augment(
-            self._picture(draw.index), lambda: self._picture(random.integers(len(self.samples))), self.size, options, random
+            self._picture(draw.index),
+            lambda: self._picture(random.integers(len(self.samples))),
+            self.size,
+            options,
+            random,
         )
 
     def _picture(self, index: int | np.integer) -> Picture:
@@ -73,19 +81,26 @@ class TrainingPictures(Dataset[Picture]):
         return Picture(image, np.column_stack([sample.class_ids[~sample.crowd], targets]))
 
 
-def batches(pictures: TrainingPictures, first_epoch: int, device: torch.device, rank: int, processes: int) -> Iterator[Batch]:
+def batches(
+    pictures: TrainingPictures, first_epoch: int, device: torch.device, rank: int, processes: int
+) -> Iterator[Batch]:
     """This process's batches, from `first_epoch` to the end of the schedule."""
     schedule = pictures.schedule
 
     def draws() -> Iterator[list[_Draw]]:
         count = schedule.steps_per_epoch * schedule.accumulate * processes * schedule.batch
         for epoch in range(first_epoch, schedule.epochs + 1):
-            order = np.resize(np.random.default_rng([schedule.spec.seed, epoch]).permutation(len(pictures.samples)), count)
+            order = np.resize(
+                np.random.default_rng([schedule.spec.seed, epoch]).permutation(len(pictures.samples)), count
+            )
             for start in range(rank * schedule.batch, count, processes * schedule.batch):
-                yield [_Draw(epoch, position, order[position]) for position in range(start, start + schedule.batch)]
+                yield [
+                    _Draw(epoch, position, order[position])
+                    for position in range(start, start + schedule.batch)
+                ]
 
     # On a CPU, workers would only take cores from the network.
-    default = min(8, _cores() // processes - 1) if device.type == "cuda" else 0
+    default = min(8, usable_cores() // processes - 1) if device.type == "cuda" else 0
     loader = DataLoader(
         pictures,
         batch_sampler=draws(),
@@ -99,12 +114,10 @@ def batches(pictures: TrainingPictures, first_epoch: int, device: torch.device, 
 
 def _collate(pictures: list[Picture]) -> Batch:
     labels = [np.insert(picture.labels, 0, index, axis=1) for index, picture in enumerate(pictures)]
-    return Batch(torch.from_numpy(np.stack([p.image for p in pictures])), torch.from_numpy(np.concatenate(labels)))
+    return Batch(
+        torch.from_numpy(np.stack([p.image for p in pictures])), torch.from_numpy(np.concatenate(labels))
+    )
 
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

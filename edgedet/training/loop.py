@@ -18,6 +18,7 @@ from edgedet.core.recipe import TrainSpec
 from edgedet.data.dataset import Sample
 from edgedet.data.input_size import fitted_size
 from edgedet.models.checkpoint import Checkpoint, read_checkpoint, read_tensors, save_tensors
+from edgedet.models.network import Network
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.training.hardware import Hardware
 from edgedet.training.learner import Learner
@@ -37,13 +38,14 @@ class Run:
     tuning: Sequence[Sample]
     folder: Path
     hardware: Hardware
+    teacher: Network | None = None
 
 
 def fit(run: Run) -> Checkpoint:
     """Train, or go on from the last whole epoch in the run's folder. Returns the best epoch's weights."""
     hardware = run.hardware
     schedule = Schedule.fit(run.spec, len(run.train), hardware.processes)
-    learner = Learner(run.start.network, run.spec, hardware)
+    learner = Learner(run.start.network, run.spec, hardware, run.teacher)
     history = _resume(run, learner)
     first = len(history) + 1
     note(
@@ -79,14 +81,18 @@ def fit(run: Run) -> Checkpoint:
     return _conclude(run, history) if hardware.rank == 0 else run.start
 
 
-def _steps(learner: Learner, stream: Iterator[Batch], schedule: Schedule, epoch: int) -> Iterator[dict[str, torch.Tensor]]:
+def _steps(
+    learner: Learner, stream: Iterator[Batch], schedule: Schedule, epoch: int
+) -> Iterator[dict[str, torch.Tensor]]:
     torch.manual_seed(schedule.spec.seed * 100_000 + epoch)
     for step in range((epoch - 1) * schedule.steps_per_epoch, epoch * schedule.steps_per_epoch):
         yield learner.update(list(islice(stream, schedule.accumulate)), step, schedule.learning_rate(step))
 
 
 def _finite(learner: Learner) -> bool:
-    return bool(torch.stack([tensor.sum() for tensor in learner.ema.network.state_dict().values()]).isfinite().all())
+    return bool(
+        torch.stack([tensor.sum() for tensor in learner.ema.network.state_dict().values()]).isfinite().all()
+    )
 
 
 def _resume(run: Run, learner: Learner) -> History:
@@ -101,7 +107,9 @@ def _resume(run: Run, learner: Learner) -> History:
 def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: History, started: float) -> None:
     """Complete the last row of `history`, and save. The state goes last, as it marks the epoch as done."""
     row, epoch = history[-1], len(history)
-    line = f"Epoch {epoch}/{schedule.epochs}: loss {sum(v for k, v in row.items() if k.startswith('loss/')):.3f}"
+    line = (
+        f"Epoch {epoch}/{schedule.epochs}: loss {sum(v for k, v in row.items() if k.startswith('loss/')):.3f}"
+    )
     if schedule.evaluates(epoch):
         averaged = replace(run.start, network=learner.ema.network)
         size = fitted_size(averaged.info.imgsz, run.tuning)
@@ -109,7 +117,9 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
         if _best_epoch(history) == epoch:
-            averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(run.folder / BEST)
+            averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(
+                run.folder / BEST
+            )
     row["seconds"] = time.perf_counter() - started
     log_epoch(run.folder, history)
     save_tensors(run.folder / STATE, learner.state(), json.dumps(history))

@@ -21,7 +21,9 @@ History = list[dict[str, float]]
 def log_epoch(folder: Path, history: History) -> None:
     """Rewrite the CSV log, and add the newest epoch to TensorBoard's."""
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows({key: f"{value:.6g}" for key, value in row.items()} for row in history)
     write_text(folder / "log.csv", text.getvalue())
@@ -32,10 +34,17 @@ def log_epoch(folder: Path, history: History) -> None:
 
 def draw_curves(path: Path, history: History) -> None:
     figure = Figure(figsize=(10, 3.6), layout="constrained")
-    for axes, prefix, title in zip(figure.subplots(1, 2), ("loss/", "tuning/"), ("Training loss", "AP on the tuning split"), strict=True):
+    for axes, prefix, title in zip(
+        figure.subplots(1, 2), ("loss/", "tuning/"), ("Training loss", "AP on the tuning split"), strict=True
+    ):
         for key in dict.fromkeys(key for row in history for key in row if key.startswith(prefix)):
             rows = [row for row in history if key in row]
-            axes.plot([row["epoch"] for row in rows], [row[key] for row in rows], ".-", label=key.removeprefix(prefix))
+            axes.plot(
+                [row["epoch"] for row in rows],
+                [row[key] for row in rows],
+                ".-",
+                label=key.removeprefix(prefix),
+            )
         axes.set(title=title, xlabel="epoch")
         axes.legend()
     with staged(path) as temporary:
@@ -46,5 +55,7 @@ def draw_batch(path: Path, batch: Batch, class_names: Sequence[str]) -> None:
     pictures, labels = [], batch.labels.numpy()
     for index, image in enumerate(batch.images.numpy()[:8]):
         rows = labels[labels[:, 0] == index]
-        pictures.append(annotate(image, Detections(rows[:, 2:], np.ones(len(rows)), rows[:, 1].astype(int)), class_names))
+        pictures.append(
+            annotate(image, Detections(rows[:, 2:], np.ones(len(rows)), rows[:, 1].astype(int)), class_names)
+        )
     write_image(path, contact_sheet(pictures))

@@ -21,21 +21,23 @@ from edgedet.models.sources import locate_weights
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import BEST, STATE, Run, fit
-from edgedet.workflows.runs import claim, finish, samples_digest
+from edgedet.workflows.runs import claim, dataset_digest, update
 
 _ENOUGH_REACHABLE = 0.98
 
 
-def train(recipe: Recipe, dataset: Dataset, out: Path, device: str | None = None, overwrite: bool = False) -> dict[str, Any]:
+def train(
+    recipe: Recipe, dataset: Dataset, out: Path, device: str | None = None, overwrite: bool = False
+) -> dict[str, Any]:
     """Train a recipe to `out/best.safetensors`, resuming if `out` holds an interrupted run of it."""
     fitting, tuning = tuning_split(dataset.split("train"))
-    dataset.split("val")
+    inputs = train_inputs(recipe, dataset)
     with open_hardware(device) as hardware:
         start = _starting_point(recipe, dataset, fitting)
-        done = hardware.from_first(claim(out, "train", train_inputs(recipe, dataset), overwrite) if hardware.rank == 0 else None)
+        done = hardware.from_first(claim(out, "train", inputs, overwrite) if hardware.rank == 0 else None)
         if done:
             note(f"{out} already holds this run")
-            return done
+            return {} if hardware.rank else done
         best = fit(Run(start, recipe.train, fitting, tuning, out, hardware))
         if hardware.rank:
             return {}
@@ -50,8 +52,7 @@ def train_inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
         "model": recipe.model.model_dump(mode="json"),
         "schedule": recipe.train.model_dump(mode="json", exclude={"workers", "cache"}),
         "weights": weights and sha256(weights),
-        "classes": dataset.class_names,
-        "data": [samples_digest(dataset.split(name)) for name in ("train", "val")],
+        "data": dataset_digest(dataset),
     }
 
 
@@ -59,7 +60,13 @@ def conclude(out: Path, best: Checkpoint, dataset: Dataset, details: dict[str, A
     """Score a finished run on the validation split, and mark it as done."""
     validation = dataset.split("val")
     accuracy = score(torch_pipeline(best, *fitted_size(best.info.imgsz, validation)), validation)
-    result = finish(out, {"checkpoint": BEST, "epochs": best.info.epochs, **details, "validation": accuracy.model_dump(mode="json")})
+    result = {
+        "checkpoint": BEST,
+        "epochs": best.info.epochs,
+        **details,
+        "validation": accuracy.model_dump(mode="json"),
+    }
+    update(out, result=result)
     (out / STATE).unlink(missing_ok=True)
     return result
 
@@ -73,7 +80,9 @@ def _starting_point(recipe: Recipe, dataset: Dataset, samples: Sequence[Sample])
     torch.manual_seed(recipe.train.seed)
     network, origin = start_network(spec, dataset.class_names, _weights(recipe))
     imgsz = recipe.train.test_imgsz or recipe.train.imgsz
-    return Checkpoint(network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin))
+    return Checkpoint(
+        network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin)
+    )
 
 
 def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int) -> ModelSpec:

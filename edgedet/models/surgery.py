@@ -1,14 +1,30 @@
-"""Reads and restores the channel counts that pruning changes."""
+"""Reads and redoes what pruning changes in a network: channel counts and replaced layers."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Literal
 
 import torch
 from torch import nn
 
+Replacement = Literal["identity", "hardswish"]
+
+_REPLACEMENTS: dict[Replacement, Callable[[], nn.Module]] = {
+    "identity": nn.Identity,
+    "hardswish": partial(nn.Hardswish, inplace=True),
+}
 _FIELDS = {
     nn.Conv2d: ("in_channels", "out_channels"),
     nn.ConvTranspose2d: ("in_channels", "out_channels"),
     nn.Linear: ("in_features", "out_features"),
     nn.BatchNorm2d: ("num_features", "num_features"),
 }
+
+
+def replace_layers(network: nn.Module, replacements: Mapping[str, Replacement]) -> None:
+    """Swap layers by name, in order."""
+    for name, kind in replacements.items():
+        network.set_submodule(name, _REPLACEMENTS[kind]())
 
 
 def layer_widths(network: nn.Module) -> dict[str, tuple[int, int]]:

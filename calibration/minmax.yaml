@@ -1,0 +1,3 @@
+base: default
+description: Ranges that clip nothing seen in calibration
+method: minmax

@@ -1,0 +1,71 @@
+"""The `edgedet` command: its table of subcommands, and its exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from edgedet import __version__
+from edgedet.cli import making, overview, using
+from edgedet.core.errors import BudgetMissedError, EdgedetError, install_hint
+
+_EXTRAS = {"onnx": "export", "openvino": "openvino"} | dict.fromkeys(
+    ("torch", "torchvision", "torch_pruning", "safetensors", "tensorboard", "matplotlib", "huggingface_hub"),
+    "train",
+)
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+data = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at a dataset.")
+data.command("check")(overview.check_data)
+for command in (
+    making.demo,
+    making.build,
+    making.train,
+    making.ablate,
+    making.prune,
+    making.calibrate,
+    making.export,
+):
+    app.command()(command)
+app.command("eval")(using.evaluate)
+for command in (using.predict, using.bench, using.report, using.profile, overview.recipes, overview.devices):
+    app.command()(command)
+app.add_typer(data, name="data")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train, compress and run small-object detectors on edge devices."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 when a budget was missed, and 2 on bad input or usage."""
+    try:
+        app(arguments, prog_name="edgedet")
+    except EdgedetError as error:
+        _fail(str(error), 1 if isinstance(error, BudgetMissedError) else 2)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        _fail(f"{where}{error.strerror or error}: check the path, its permissions and the free space")
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _EXTRAS:
+            raise
+        _fail(f"this command needs {package}: {install_hint(_EXTRAS[package])}")
+
+
+def _fail(message: str, status: int = 2) -> None:
+    print("error:", *message.splitlines(), file=sys.stderr)
+    sys.exit(status)

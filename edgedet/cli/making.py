@@ -1,0 +1,247 @@
+"""The commands that make models. Each imports its workflow when called, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from typer import Option
+
+from edgedet.cli import options as o
+from edgedet.cli import output
+from edgedet.cli.output import Document
+from edgedet.core.errors import EdgedetError, unknown_name
+
+
+def demo(out: o.Out = Path("runs/demo"), device: o.Device = None, as_json: o.Json = False) -> None:
+    """Run the whole chain on synthetic scenes, with no download."""
+    from edgedet.workflows.demo import demo
+
+    _finish_build(demo(out, device), as_json)
+
+
+def build(
+    recipe: o.RecipeName,
+    data: o.Data,
+    out: o.Out,
+    weights: o.Weights = None,
+    target: o.Targets = None,
+    classes: o.Classes = None,
+    epochs: o.Epochs = None,
+    imgsz: o.TrainSize = None,
+    max_drop: o.MaxDrop = None,
+    sets: o.Sets = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, prune, calibrate, export, bench and report.
+
+    Run it again to resume: only stages whose inputs changed are redone.
+    """
+    inputs = (
+        o.recipe_of(recipe, sets, weights, epochs, imgsz, max_drop),
+        o.dataset_of(data, classes),
+        o.targets_of(target),
+    )
+    from edgedet.workflows.build import Job, build
+
+    _finish_build(build(Job(*inputs, out, device)), as_json)
+
+
+def _finish_build(summary: Document, as_json: bool) -> None:
+    def show(summary: Document) -> None:
+        output.show_bench(summary["result"])
+        for key in ("bundle", "report", "pictures"):
+            if key in summary:
+                print(f"{key.capitalize()}: {summary[key]}")
+
+    output.finish(summary, as_json, show, missed=summary["within_budget"] is False)
+
+
+def train(
+    recipe: o.RecipeName,
+    data: o.Data,
+    out: o.Out,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    epochs: o.Epochs = None,
+    imgsz: o.TrainSize = None,
+    sets: o.Sets = None,
+    device: o.Device = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Train a recipe to OUT/best.safetensors.
+
+    Run it again to resume from the last whole epoch.
+    """
+    inputs = o.recipe_of(recipe, sets, weights, epochs, imgsz), o.dataset_of(data, classes)
+    from edgedet.workflows.train import train
+
+    if result := train(*inputs, out, device, overwrite):  # under torchrun, only the first process has one
+        output.finish(result | {"checkpoint": str(out / result["checkpoint"])}, as_json, _show_training)
+
+
+def _show_training(result: Document) -> None:
+    output.show_classes(result["validation"])
+    output.show_accuracies({"validation": result["validation"]})
+    print(f"Checkpoint: {result['checkpoint']}")
+
+
+def ablate(
+    recipe: o.RecipeName,
+    data: o.Data,
+    out: o.Out,
+    only: Annotated[
+        list[str] | None, Option(metavar="VARIANT", help="Run just this variant. Repeatable.")
+    ] = None,
+    weights: o.Weights = None,
+    classes: o.Classes = None,
+    epochs: o.Epochs = None,
+    imgsz: o.TrainSize = None,
+    sets: o.Sets = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train the variants that a recipe lists, and compare them."""
+    inputs = o.recipe_of(recipe, sets, weights, epochs, imgsz), o.dataset_of(data, classes)
+    from edgedet.workflows.ablate import ablate
+
+    def show(result: Document) -> None:
+        headings = [
+            "Variant",
+            "mAP",
+            "mAP50",
+            "AP S",
+            "AP M",
+            "AP L",
+            "AR",
+            "AR S",
+            "AR M",
+            "AR L",
+            "Parameters",
+            "GFLOPs",
+            "ms",
+        ]
+        output.table(headings, (list(row.values()) for row in result["variants"]))
+        output.show_protocol(result)
+        print(f"Latency is end to end with {result['runner']} on this machine.\nTable: {result['table']}")
+
+    output.finish(ablate(*inputs, out, only or (), device), as_json, show)
+
+
+def prune(
+    checkpoint: o.Trained,
+    data: o.Data,
+    out: o.Out,
+    target: Annotated[str | None, Option(help="The device to prune for. Default: this machine.")] = None,
+    speedup: Annotated[float | None, Option(help="How much faster, end to end. Default: 1.3.")] = None,
+    latency_ms: Annotated[
+        float | None, Option(help="The end-to-end time to reach, in place of --speedup.")
+    ] = None,
+    latency_table: Annotated[Path | None, Option(help="From `edgedet profile` on the device.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="Of fine-tuning. Default: half of the training's.")
+    ] = None,
+    classes: o.Classes = None,
+    device: o.Device = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Cut a model to a speed goal and fine-tune it."""
+    from edgedet.core.recipe import PruneSpec
+    from edgedet.core.schema import validate
+
+    if speedup is not None and latency_ms is not None:
+        raise EdgedetError("--speedup and --latency-ms are two ways to state one goal: give one")
+    given = {"speedup": speedup, "latency_ms": latency_ms, "epochs": epochs}
+    spec = validate(PruneSpec, {key: value for key, value in given.items() if value is not None}, "options")
+    (profile,), dataset = o.targets_of([target] if target else None), o.dataset_of(data, classes)
+    from edgedet.workflows.prune import Goal, prune
+
+    def show(result: Document) -> None:
+        _show_training(result)
+        speed = result["speed"]
+        latency = f", {speed['latency_ms']:.2f} ms" if speed["latency_ms"] else ""
+        print(
+            "Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}".format(
+                *result["parameters"], *result["gflops"]
+            )
+        )
+        print(
+            f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {'met' if speed['met'] else 'missed'}."
+        )
+
+    result = prune(checkpoint, dataset, Goal(spec, profile, latency_table), out, device, overwrite)
+    output.finish(
+        result | {"checkpoint": str(out / result["checkpoint"])},
+        as_json,
+        show,
+        missed=not result["speed"]["met"],
+    )
+
+
+def calibrate(
+    model: o.Trained,
+    data: o.Data,
+    out: o.Out,
+    calibration: o.Calibration = "default",
+    imgsz: o.InputSize = None,
+    classes: o.Classes = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Measure INT8 ranges and each layer's sensitivity."""
+    from edgedet.core.profiles import load_calibration_profile
+    from edgedet.workflows.export import Shape, calibrate
+
+    def show(result: Document) -> None:
+        output.table(
+            ["Most sensitive layers", "Disagreement"], list(result["sensitivity"].items())[:10], digits=4
+        )
+        print(f"{result['tensors']} ranges from {result['images']} images: {result['record']}")
+
+    shape, profile = Shape(imgsz, 1, o.class_list(classes)), load_calibration_profile(calibration)
+    output.finish(
+        calibrate(model, o.dataset_of(data, classes), shape, profile, out, overwrite), as_json, show
+    )
+
+
+def export(
+    model: o.Trained,
+    out: o.Out,
+    data: o.OptionalData = None,
+    target: o.Targets = None,
+    precision: o.Precision = None,
+    imgsz: o.InputSize = None,
+    batch: Annotated[int, Option(min=1, max=64, help="Images per run.")] = 1,
+    classes: o.Classes = None,
+    max_drop: o.MaxDrop = None,
+    calibration: o.Calibration = "default",
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write a bundle: INT8 when data is given and it keeps to the budget."""
+    from edgedet.core.profiles import Precision, load_calibration_profile
+    from edgedet.core.recipe import DEFAULT_MAX_DROP
+    from edgedet.export.bundling import Wishes
+    from edgedet.workflows.export import Shape, export
+
+    def show(summary: Document) -> None:
+        if "validation" in summary:
+            output.show_accuracies(summary["validation"])
+        names = ", ".join(f"{variant['backend']}-{variant['precision']}" for variant in summary["variants"])
+        shape = "{height}×{width}".format(**summary["input"])
+        print(
+            *summary["notes"],
+            *filter(None, [summary.get("verdict")]),
+            f"Bundle: {summary['bundle']} ({shape}; {names})",
+            sep="\n",
+        )
+
+    wanted: Any = precision
+    if precision not in (None, *get_args(Precision)):
+        raise unknown_name("precision", wanted, get_args(Precision))
+    budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
+    wishes = Wishes(o.targets_of(target), load_calibration_profile(calibration), budget, wanted)
+    dataset = o.dataset_of(data, classes) if data else None
+    summary = export(model, dataset, Shape(imgsz, batch, o.class_list(classes)), wishes, out, overwrite)
+    output.finish(summary, as_json, show, missed=summary["within_budget"] is False)

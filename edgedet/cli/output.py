@@ -1,0 +1,94 @@
+"""Prints results, as tables or as one JSON document."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import typer
+
+Document = dict[str, Any]
+ACCURACY_COLUMNS = {
+    "map": "mAP",
+    "map50": "mAP50",
+    "map_small": "Small",
+    "map_medium": "Medium",
+    "map_large": "Large",
+    "ar": "AR",
+}
+
+
+def finish(document: Document, as_json: bool, show: Callable[[Document], None], missed: bool = False) -> None:
+    """Print a command's result, and exit with 1 if it missed its budget."""
+    if as_json:
+        print(json.dumps(document, indent=1))
+    else:
+        show(document)
+    if missed:
+        raise typer.Exit(1)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 1) -> None:
+    """Text is left-aligned and numbers right-aligned. In a pipe, nothing is wrapped or cut."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    rows = list(rows)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        words = any(isinstance(row[index], str) for row in rows)
+        grid.add_column(heading, justify="left" if words else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(
+            *(
+                "–" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
+                for cell in row
+            )
+        )
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 240
+    console.print(grid)
+    console.print()
+
+
+def show_accuracies(by_name: Mapping[str, Document]) -> None:
+    table(
+        ["", *ACCURACY_COLUMNS.values()],
+        ([name, *map(a.get, ACCURACY_COLUMNS)] for name, a in by_name.items()),
+    )
+    show_protocol(next(iter(by_name.values())))
+
+
+def show_protocol(accuracy: Document) -> None:
+    print(
+        f"{accuracy['images']} images; protocol: {accuracy['protocol']}; detection cap: {accuracy['detection_cap']}"
+    )
+
+
+def show_classes(accuracy: Document) -> None:
+    rows = [
+        [name, c["objects"], c["map"], c["map50"]] for name, c in accuracy["classes"].items() if c["objects"]
+    ]
+    table(["Class", "Objects", "AP", "AP50"], rows)
+
+
+def show_bench(result: Document) -> None:
+    print(f"{result['model']} on {result['machine']['processor']}: milliseconds on {result['frames']}\n")
+    rows = []
+    for variant in result["variants"]:
+        timing = variant["latency_ms"]
+        stages = [timing[stage]["p50"] for stage in ("preprocess", "inference", "postprocess")]
+        rows.append(
+            [
+                variant["name"],
+                *(timing["total"][key] for key in ("p50", "p90", "p99")),
+                round(timing["fps"]),
+                *stages,
+            ]
+        )
+    table(["Variant", "p50", "p90", "p99", "FPS", "Pre", "Inference", "Post"], rows, digits=2)
+    if result["stages"]:
+        show_accuracies(
+            result["stages"] | {variant["name"]: variant["accuracy"] for variant in result["variants"]}
+        )
+    print(*result["notes"], result["verdict"], sep="\n")

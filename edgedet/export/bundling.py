@@ -1,0 +1,139 @@
+"""Writes a bundle: each target's graphs, ranked by speed, with the source model's detections beside them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+
+from edgedet.bench.parity import FLOAT_STAGE
+from edgedet.bench.scoring import detect_all
+from edgedet.bench.timing import time_variants
+from edgedet.core.bundle import CALIBRATION_RECORD, FLOAT_GRAPH, Bundle, Manifest, Variant, write_reference
+from edgedet.core.contract import Contract, Origin
+from edgedet.core.errors import BudgetMissedError, EdgedetError, unknown_name
+from edgedet.core.files import sha256
+from edgedet.core.profiles import CalibrationProfile, Precision, Target
+from edgedet.data.dataset import Sample
+from edgedet.export.calibrator import Calibrator
+from edgedet.metrics.budget import Budget
+from edgedet.runtime.backends import BACKENDS, float_backend, is_available
+from edgedet.runtime.pipeline import Pipeline
+
+_RANKING_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model to export. `stages` are the models it came from, and the budget counts from the first."""
+
+    name: str
+    graph: onnx.ModelProto
+    contract: Contract
+    origin: Origin
+    stages: Mapping[str, Pipeline]
+
+
+@dataclass(frozen=True)
+class Images:
+    calibration: Sequence[Sample] = ()
+    tuning: Sequence[Sample] = ()
+    validation: Sequence[Sample] = ()
+
+
+@dataclass(frozen=True)
+class Wishes:
+    targets: Sequence[Target]
+    profile: CalibrationProfile
+    max_drop: float
+    precision: Precision | None = None  # None: each that the targets allow
+    notes: list[str] = field(default_factory=list)
+
+
+def write_bundle(source: Source, images: Images, wishes: Wishes, folder: Path) -> Bundle:
+    """Fill an empty folder. With no tuning images, INT8 graphs are written unjudged."""
+    onnx.save(source.graph, folder / FLOAT_GRAPH)
+    planned = _plan(wishes, has_images=bool(images.calibration))
+    variants, notes = _write_graphs(source, images, wishes, list(planned.values()), folder)
+    manifest = Manifest(
+        name=source.name,
+        contract=source.contract,
+        origin=source.origin,
+        targets=[target.name for target in wishes.targets],
+        max_drop=wishes.max_drop,
+        variants=variants,
+        references=_write_references(source, images.validation, folder),
+        notes=wishes.notes + notes,
+    )
+    bundle = Bundle.seal(folder, manifest)
+    local = {runtime for target in wishes.targets if target.local for runtime in target.runtimes}
+    timed = [variant for variant in variants if variant.backend in local and is_available(variant.backend)]
+    if len(timed) < 2:
+        return bundle
+    timings = time_variants(
+        [(bundle, v) for v in timed], [s.path for s in images.calibration], _RANKING_SECONDS
+    )
+    order = sorted(range(len(timed)), key=lambda index: timings[index].total.p50)
+    ranked = [timed[index].model_copy(update={"rank": rank}) for rank, index in enumerate(order)]
+    return Bundle.seal(
+        folder, manifest.model_copy(update={"variants": ranked + [v for v in variants if v not in timed]})
+    )
+
+
+def _plan(wishes: Wishes, has_images: bool) -> dict[str, Variant]:
+    if wishes.precision == "int8" and not has_images:
+        raise EdgedetError("INT8 needs images to calibrate on: give --data")
+    planned: dict[str, Variant] = {}
+    for target in wishes.targets:
+        if wishes.precision and wishes.precision not in target.precisions:
+            raise unknown_name(f"precision of target {target.name}", wishes.precision, target.precisions)
+        for backend in target.runtimes:
+            if backend not in BACKENDS:
+                raise unknown_name(f"runtime in target {target.name}", backend, BACKENDS)
+            for precision in [wishes.precision] if wishes.precision else target.precisions:
+                graph = FLOAT_GRAPH if precision == "fp32" else f"{backend}-{precision}.onnx"
+                variant = Variant(backend=backend, precision=precision, graph=graph, threads=target.threads)
+                if has_images or precision != "int8":
+                    planned.setdefault(variant.name, variant)
+    if not planned:
+        raise EdgedetError("the target allows only INT8, which needs images to calibrate on: give --data")
+    return planned
+
+
+def _write_graphs(
+    source: Source, images: Images, wishes: Wishes, planned: list[Variant], folder: Path
+) -> tuple[list[Variant], list[str]]:
+    """The variants that keep to the budget, and a note on each that does not."""
+    variants, notes = [variant for variant in planned if variant.precision != "int8"], []
+    if len(variants) == len(planned):
+        return variants, notes
+    calibrator = Calibrator(
+        source.graph, source.contract, [s.path for s in images.calibration], wishes.profile
+    )
+    budget = None
+    if images.tuning:
+        baseline = detect_all(next(iter(source.stages.values())), images.tuning)
+        budget = Budget(images.tuning, baseline, source.contract.class_names, wishes.max_drop)
+    for variant in (variant for variant in planned if variant.precision == "int8"):
+        graph = calibrator.int8_graph(variant.backend, budget)
+        if graph.verdict and graph.verdict.breach:
+            notes.append(f"{variant.name} was left out: at best, {graph.verdict.breach} on the tuning split.")
+            continue
+        onnx.save(graph.model, folder / variant.graph)
+        drop = graph.verdict and graph.verdict.drop
+        variants.append(variant.model_copy(update={"float_layers": graph.float_layers, "tuning_drop": drop}))
+    if not variants:
+        raise BudgetMissedError(f"{notes[0]} Raise --max-drop, or allow float")
+    (folder / CALIBRATION_RECORD).write_text(calibrator.record.model_dump_json(), encoding="utf-8")
+    return variants, notes
+
+
+def _write_references(source: Source, samples: Sequence[Sample], folder: Path) -> dict[str, str]:
+    if not samples:
+        return {}
+    hashes = [sha256(sample.path) for sample in samples]
+    stages = {**source.stages, FLOAT_STAGE: Pipeline(float_backend(folder / FLOAT_GRAPH), source.contract)}
+    files = {stage: f"detections-{stage.split()[0]}.npz" for stage in stages}
+    for stage, pipeline in stages.items():
+        write_reference(folder / files[stage], dict(zip(hashes, detect_all(pipeline, samples), strict=True)))
+    return files

@@ -1,0 +1,108 @@
+"""Finds the channels that must be removed together, with torch-pruning."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch_pruning
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgedet.models.carafe import Carafe
+from edgedet.models.cbam import Cbam
+from edgedet.models.faster_rcnn import FasterRcnn
+from edgedet.models.grid import Predictor
+from edgedet.models.network import Network
+from edgedet.models.regions import POOLED
+from edgedet.models.rfb import CspRfb
+
+
+class ChannelGroups:
+    """Each group is named by one layer, and holds every layer that writes or reads that layer's channels."""
+
+    def __init__(self, network: Network) -> None:
+        fixed = set(network.output_layers())
+        side_outputs: list[Tensor] = []
+        images = torch.zeros(1, 3, 64, 64, device=next(network.parameters()).device)
+        with _simplified(network.eval(), side_outputs, fixed):
+            self._graph = torch_pruning.DependencyGraph().build_dependency(
+                network,
+                images,
+                forward_fn=lambda model, inputs: [*model(inputs), *side_outputs],
+                verbose=False,
+            )
+        self.roots = []
+        claimed: set[nn.Module] = set()
+        for layer in network.modules():
+            if (
+                isinstance(layer, nn.Conv2d | nn.Linear)
+                and layer in self._graph.module2node
+                and layer not in claimed
+            ):
+                writers = set(self.writers(layer))
+                claimed |= writers
+                if not writers & fixed:
+                    self.roots.append(layer)
+
+    def writers(self, root: nn.Module) -> list[nn.Module]:
+        """The layers whose output channels the group is."""
+        return [layer for layer, writes, _ in self.members(root, [0]) if writes]
+
+    def members(self, root: nn.Module, channels: list[int]) -> list[tuple[nn.Module, bool, int]]:
+        """Each layer that removing `channels` narrows: whether on its output side, and by how much."""
+        return [
+            (item.dep.target.module, self._graph.is_out_channel_pruning_fn(item.dep.handler), len(item.idxs))
+            for item in self._group(root, channels)
+            if isinstance(item.dep.target.module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear | nn.BatchNorm2d)
+        ]
+
+    def remove(self, root: nn.Module, channels: list[int]) -> None:
+        self._group(root, channels).prune()
+
+    def _group(self, root: nn.Module, channels: list[int]) -> Any:
+        return self._graph.get_pruning_group(
+            root, self._graph.get_pruner_of_module(root).prune_out_channels, channels
+        )
+
+
+@contextmanager
+def _simplified(network: Network, side_outputs: list[Tensor], fixed: set[nn.Module]) -> Iterator[None]:
+    """Give blocks that gather, slice or pool regions a plain forward pass with the same channel dependencies."""
+
+    def carafe(block: Carafe, x: Tensor) -> Tensor:
+        fixed.add(block.encode)
+        side_outputs.append(block.encode(block.compress(x)))
+        return functional.interpolate(x, scale_factor=2)
+
+    def cbam(block: Cbam, x: Tensor) -> Tensor:
+        return x * block.excite(block.squeeze(x))
+
+    def csp_rfb(block: CspRfb, x: Tensor) -> Tensor:
+        # The split point is a fixed channel, so the map that is split keeps its width.
+        fixed.update([block.block.fuse.conv, network.get_submodule("backbone.p5.down.conv")])
+        side_outputs.append(block.block(x[:, : block.block.fuse.conv.out_channels].detach()))
+        return x
+
+    def faster_rcnn(model: FasterRcnn, images: Tensor) -> list[Tensor]:
+        fixed.update([model.rpn.cls_logits, model.rpn.bbox_pred])
+        merged = sum(functional.interpolate(level, (POOLED, POOLED)) for level in model.features(images))
+        logits, deltas = model.rpn([merged])
+        return [*logits, *deltas, *model.predictor(model.box_head(merged))]
+
+    forwards: dict[type[nn.Module], Callable[..., Any]] = {
+        Carafe: carafe,
+        Cbam: cbam,
+        CspRfb: csp_rfb,
+        FasterRcnn: faster_rcnn,
+        Predictor: nn.Conv2d.forward,
+    }
+    blocks = [block for block in network.modules() if type(block) in forwards]
+    for block in blocks:
+        block.forward = partial(forwards[type(block)], block)
+    try:
+        yield
+    finally:
+        for block in blocks:
+            del block.forward

@@ -1,0 +1,165 @@
+"""Shrinks a network step by step, always by the cut that loses least per millisecond saved."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from edgedet.core.latency import LayerShape
+from edgedet.core.recipe import TrainSpec
+from edgedet.models.blocks import Bottleneck, Conv
+from edgedet.models.checkpoint import Checkpoint
+from edgedet.models.network import to_network_input
+from edgedet.models.surgery import Replacement, replace_layers
+from edgedet.pruning.cost import CostModel, layer_shapes
+from edgedet.pruning.dependencies import ChannelGroups
+from edgedet.pruning.importance import gate_gradients
+from edgedet.training.learner import make_loss
+from edgedet.training.loader import Batch
+
+_ROUND_SHARE = 0.05  # of the starting time, cut before importance is measured anew
+_IMPORTANCE_BATCHES = 8
+_SETTLING_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class _Cut:
+    loss_per_ms: float
+    ms: float
+    layer: nn.Module  # a group's root, or a whole bottleneck
+    channels: list[int]
+
+
+class Pruner:
+    """Works on a copy of a checkpoint. `shrink` can be called again to go further."""
+
+    def __init__(
+        self,
+        source: Checkpoint,
+        spec: TrainSpec,
+        size: tuple[int, int],
+        cost: CostModel,
+        batches: Iterator[Batch],
+    ) -> None:
+        self._source, self._spec, self._size, self._cost, self._batches = source, spec, size, cost, batches
+        self._network = copy.deepcopy(source.network)
+        self._replaced = dict(source.info.replaced)
+        self._start_ms = self._ms()
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._network.eval(), self._source.info).with_info(replaced=dict(self._replaced))
+
+    @property
+    def share(self) -> float:
+        """The predicted time of the weighted layers, as a share of the source's."""
+        return self._ms() / self._start_ms
+
+    def shrink(self, share: float) -> None:
+        """Cut until the predicted time is this share of the source's, or nothing is left to cut."""
+        goal = share * self._start_ms
+        self._swap_activations(goal)
+        while (excess := self._ms() - goal) > 0 and self._cut(min(excess, _ROUND_SHARE * self._start_ms)):
+            pass
+        self._settle()
+
+    def _ms(self) -> float:
+        return self._cost.total_ms(layer_shapes(self._network, self._size))
+
+    def _swap_activations(self, goal: float) -> None:
+        """Hard-swish is so near SiLU and Mish that fine-tuning recovers it. So it goes first, largest maps first."""
+        shapes = layer_shapes(self._network, self._size)
+        savings = {
+            f"{name}.act": self._cost.ms(shape)
+            - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
+            for name, block in self._network.named_modules()
+            if isinstance(block, Conv) and (shape := shapes[block.conv]).activation in ("silu", "mish")
+        }
+        excess = self._cost.total_ms(shapes) - goal
+        for name, saving in sorted(savings.items(), key=lambda item: -item[1]):
+            if excess > 0 and saving > 0:
+                self._replace(name, "hardswish")
+                excess -= saving
+
+    def _cut(self, ms: float) -> bool:
+        """One round: make the best cuts until they save `ms`. False if there were none."""
+        self._settle()
+        groups, names = (
+            ChannelGroups(self._network),
+            {layer: name for name, layer in self._network.named_modules()},
+        )
+        cuts, blocks = sorted(self._candidates(groups), key=lambda cut: cut.loss_per_ms), []
+        for cut in cuts:
+            if ms <= 0:
+                break
+            ms -= cut.ms
+            if isinstance(cut.layer, Bottleneck):
+                blocks.append(names[cut.layer])
+            else:
+                groups.remove(cut.layer, cut.channels)
+        for name in blocks:
+            self._replace(name, "identity")
+        return bool(cuts)
+
+    def _candidates(self, groups: ChannelGroups) -> Iterator[_Cut]:
+        """Each group's weakest aligned set of channels, and each residual bottleneck."""
+        shapes = layer_shapes(self._network, self._size)
+        gated = {root: _gate_layers(groups.writers(root)) for root in groups.roots}
+        blocks = [
+            block for block in self._network.modules() if isinstance(block, Bottleneck) and block.shortcut
+        ]
+        layers = {
+            *(layer for found in gated.values() for layer in found),
+            *(block.expand.bn for block in blocks),
+        }
+        loss = make_loss(self._network, self._spec).train()
+        for layer in self._network.modules():
+            layer.train(not isinstance(layer, nn.BatchNorm2d))
+        gradients = gate_gradients(loss, list(layers), islice(self._batches, _IMPORTANCE_BATCHES))
+
+        for root, writers in gated.items():
+            slopes = torch.stack([gradients[layer] for layer in writers]).sum(0)
+            channels = _weakest(slopes, self._cost.alignment)
+            if channels and (ms := self._saving(shapes, groups.members(root, channels))) > 0:
+                yield _Cut(float(slopes[:, channels].square().mean(0).sum()) / ms, ms, root, channels)
+        for block in blocks:
+            ms = self._cost.ms(shapes[block.reduce.conv]) + self._cost.ms(shapes[block.expand.conv])
+            yield _Cut(float(gradients[block.expand.bn].square().mean(0).sum()) / ms, ms, block, [])
+
+    def _saving(
+        self, shapes: dict[nn.Module, LayerShape], members: list[tuple[nn.Module, bool, int]]
+    ) -> float:
+        narrowed: dict[nn.Module, LayerShape] = {}
+        for layer, writes, count in members:
+            if layer in shapes:
+                shape, side = narrowed.get(layer, shapes[layer]), "outputs" if writes else "inputs"
+                narrowed[layer] = shape.model_copy(update={side: getattr(shape, side) - count})
+        return sum(self._cost.ms(shapes[layer]) - self._cost.ms(shape) for layer, shape in narrowed.items())
+
+    def _replace(self, name: str, kind: Replacement) -> None:
+        replace_layers(self._network, {name: kind})
+        self._replaced[name] = kind
+
+    @torch.no_grad()
+    def _settle(self) -> None:
+        """Measure the batch norms' statistics anew, which undoes the shift that a cut causes."""
+        device = next(self._network.parameters()).device
+        images = (
+            to_network_input(batch.images.to(device)) for batch in islice(self._batches, _SETTLING_BATCHES)
+        )
+        torch.optim.swa_utils.update_bn(images, self._network)
+
+
+def _gate_layers(writers: list[nn.Module]) -> list[nn.Module]:
+    """Where a group's channels can be switched off: after its batch norms, or else after its layers."""
+    return [layer for layer in writers if isinstance(layer, nn.BatchNorm2d)] or writers
+
+
+def _weakest(slopes: Tensor, alignment: int) -> list[int]:
+    """The channels to remove for the next smaller aligned width, about an eighth less."""
+    width = slopes.shape[1]
+    kept = (width - max(1, width // 8)) // alignment * alignment
+    return slopes.square().mean(0).argsort()[: width - kept].tolist() if kept else []

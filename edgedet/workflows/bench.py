@@ -1,0 +1,100 @@
+"""`edgedet bench` and `edgedet report`."""
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+
+from edgedet.bench.machine import this_machine
+from edgedet.bench.parity import stage_accuracies, verdict
+from edgedet.bench.report import render_report
+from edgedet.bench.result import RESULT, BenchResult, DatasetInfo, VariantResult, read_result
+from edgedet.bench.scoring import sample_sheet, score
+from edgedet.bench.timing import MOST_FRAMES, time_variants
+from edgedet.core.bundle import Bundle
+from edgedet.core.errors import EdgedetError
+from edgedet.core.files import check_output, check_output_file, staged_folder, write_text
+from edgedet.core.images import list_files
+from edgedet.data.dataset import Dataset
+from edgedet.runtime.variants import fastest_variant, open_variant, usable_variants
+from edgedet.workflows.runs import samples_digest
+
+REPORT = "report.html"
+_SECONDS = 2.0  # per variant
+
+
+def bench(
+    path: Path, dataset: Dataset | None, source: Path | None, out: Path | None, overwrite: bool = False
+) -> BenchResult:
+    """Measure every variant that this machine can run, and write the result and its report if `out` is given."""
+    if out:
+        check_output(out, overwrite, RESULT)
+    result, page = measure(Bundle.open(path), dataset, source)
+    if out:
+        with staged_folder(out) as folder:
+            write_result(folder, result, page)
+    return result
+
+
+def measure(
+    bundle: Bundle, dataset: Dataset | None, source: Path | None, notes: Sequence[str] = ()
+) -> tuple[BenchResult, str]:
+    """A result and its HTML page."""
+    manifest = bundle.manifest
+    samples = dataset.for_model(manifest.contract.class_names).split("val") if dataset else []
+    taken = fastest_variant(bundle)
+    variants = [taken, *(variant for variant in usable_variants(bundle) if variant != taken)]
+    frames, described = _frames(source, dataset)
+    timings = time_variants([(bundle, variant) for variant in variants], frames, _SECONDS)
+
+    stages = stage_accuracies(bundle, samples) if samples else {}
+    rows = []
+    for variant, timing in zip(variants, timings, strict=True):
+        accuracy = score(open_variant(bundle, variant), samples) if samples else None
+        drop = next(iter(stages.values())).drop_to(accuracy) if accuracy else None
+        rows.append(VariantResult(name=variant.name, latency_ms=timing, accuracy=accuracy, drop=drop))
+    within, sentence = None, f"{taken.name} was timed but not scored: give --data for its accuracy."
+    if rows[0].accuracy:
+        within, sentence = verdict(stages, taken.name, rows[0].accuracy, manifest.max_drop)
+    result = BenchResult(
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        model=manifest.name,
+        bundle_digest=bundle.digest,
+        input=manifest.contract.input,
+        origin=manifest.origin,
+        machine=this_machine(),
+        frames=described,
+        dataset=DatasetInfo(name=dataset.name, digest=samples_digest(samples)) if dataset else None,
+        stages=stages,
+        variants=rows,
+        max_drop=manifest.max_drop,
+        within_budget=within,
+        verdict=sentence,
+        notes=[*notes, *manifest.notes],
+    )
+    return result, render_report(
+        [result], sample_sheet(open_variant(bundle, taken), samples) if samples else None
+    )
+
+
+def write_result(folder: Path, result: BenchResult, page: str) -> None:
+    write_text(folder / RESULT, result.model_dump_json(indent=1))
+    write_text(folder / REPORT, page)
+
+
+def report(results: Sequence[Path], out: Path, overwrite: bool = False) -> None:
+    """One page comparing stored results."""
+    check_output_file(out, overwrite)
+    write_text(out, render_report([read_result(path) for path in results]))
+
+
+def _frames(source: Path | None, dataset: Dataset | None) -> tuple[list[Path], str]:
+    """What to time on, and how to say it."""
+    if source:
+        files = list_files(source) if source.is_dir() else [source]
+        if not files:
+            raise EdgedetError(f"{source} holds no images: give a video, an image or a folder of images")
+        return files, f"frames of {source.resolve().name}"
+    if dataset:
+        files = [sample.path for sample in dataset.split("val")[:MOST_FRAMES]]
+        return files, f"{len(files)} validation images of {dataset.name}"
+    return [], "generated (synthetic) 720p frames, as no --source or --data was given"

@@ -1,0 +1,166 @@
+"""`edgedet build`: train, prune, calibrate, export, bench and report.
+
+Each stage works in a folder named after a hash of its inputs. So a stage is redone only when they change,
+and the work of earlier builds is kept.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgedet.bench.result import read_result
+from edgedet.bench.scoring import detect_all
+from edgedet.core.bundle import Bundle
+from edgedet.core.files import fingerprint, sha256, staged, staged_folder
+from edgedet.core.profiles import Target, load_calibration_profile
+from edgedet.core.progress import note
+from edgedet.core.recipe import Recipe
+from edgedet.data.dataset import Dataset
+from edgedet.data.input_size import fitted_size
+from edgedet.data.splits import tuning_split
+from edgedet.export.bundling import Wishes, write_bundle
+from edgedet.metrics.budget import Budget
+from edgedet.models.checkpoint import read_checkpoint
+from edgedet.models.torch_backend import torch_pipeline
+from edgedet.runtime.variants import fastest_variant, open_variant
+from edgedet.training.hardware import open_hardware
+from edgedet.training.loop import BEST, Run, fit
+from edgedet.workflows.bench import REPORT, measure, write_result
+from edgedet.workflows.export import export_images, traced
+from edgedet.workflows.prune import Goal, fine_tuning_spec, prune
+from edgedet.workflows.runs import claim, dataset_digest, recorded, update
+from edgedet.workflows.stopwatch import race
+from edgedet.workflows.train import conclude, train, train_inputs
+
+_MEASURABLY_FASTER = 1.05
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    dataset: Dataset
+    targets: Sequence[Target]
+    out: Path
+    device: str | None = None
+
+    def stage(self, name: str, *inputs: Any) -> Path:
+        return self.out / "stages" / f"{name}-{fingerprint(*inputs)[:8]}"
+
+    @property
+    def wishes(self) -> Wishes:
+        return Wishes(self.targets, load_calibration_profile(self.recipe.calibration), self.recipe.max_drop)
+
+
+def build(job: Job) -> dict[str, Any]:
+    """Leave `bundle`, `best.safetensors`, `result.json` and `report.html` in the job's folder."""
+    settings = [
+        job.recipe.name,
+        job.recipe.max_drop,
+        job.wishes.profile.model_dump(),
+        [t.model_dump() for t in job.targets],
+    ]
+    trained = job.stage("train", train_inputs(job.recipe, job.dataset))
+    with open_hardware(job.device, alone=True):
+        claim(job.out, "build", {})
+    note("Stage: train")
+    stages = {"train": train(job.recipe, job.dataset, trained, job.device)}
+    models = {"dense model": trained / BEST}
+    if job.recipe.prune.enabled:
+        note("Stage: prune")
+        pruned = job.stage("prune", trained.name, job.recipe.prune.model_dump(), job.targets[0].model_dump())
+        stages["prune"] = prune(
+            trained / BEST, job.dataset, Goal(job.recipe.prune, job.targets[0]), pruned, job.device
+        )
+        note("Stage: train the dense model for as many more epochs")
+        longer = job.stage("dense", trained.name, job.recipe.prune.epochs)
+        stages["dense"] = _train_on(job, trained / BEST, longer)
+        models = {"dense model": longer / BEST, "pruned model": pruned / BEST}
+
+    note("Stage: export")
+    folder = job.stage(
+        "export", [sha256(path) for path in models.values()], dataset_digest(job.dataset), settings
+    )
+    choice = (
+        claim(folder, "export", {}) or update(folder, result=_export(job, models, stages, folder))["result"]
+    )
+    bundle = Bundle.open(folder / choice["chosen"])
+    with staged(job.out / "bundle") as copy:
+        shutil.copytree(bundle.folder, copy)
+    with staged(job.out / BEST) as copy:
+        shutil.copyfile(models[f"{choice['chosen']} model"], copy)
+
+    if recorded(job.out, "measured") != bundle.digest or not (job.out / REPORT).is_file():
+        note("Stage: bench")
+        write_result(job.out, *measure(bundle, job.dataset, None, [choice["reason"]]))
+        update(job.out, measured=bundle.digest)
+    result = read_result(job.out)
+    paths = {"bundle": str(job.out / "bundle"), "report": str(job.out / REPORT)}
+    return (
+        paths
+        | choice
+        | {"within_budget": result.within_budget, "stages": stages, "result": result.model_dump(mode="json")}
+    )
+
+
+def _train_on(job: Job, model: Path, out: Path) -> dict[str, Any]:
+    """Give the dense model the epochs that pruning's fine-tuning had, so that the two compare fairly."""
+    if done := claim(out, "train", {"model": sha256(model)}):
+        return done
+    start = read_checkpoint(model)
+    fitting, tuning = tuning_split(job.dataset.split("train"))
+    with open_hardware(job.device) as hardware:
+        best = fit(
+            Run(
+                start, fine_tuning_spec(start, job.recipe.prune, len(fitting)), fitting, tuning, out, hardware
+            )
+        )
+        best.network.to(hardware.device)
+        return conclude(out, best, job.dataset, {})
+
+
+def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: Path) -> dict[str, str]:
+    """Write `dense`, and `pruned` if it may win, and choose between them on the tuning split."""
+    checkpoints = {stage: read_checkpoint(path) for stage, path in models.items()}
+    dense = checkpoints["dense model"]
+    images = export_images(dense, job.dataset)
+    size = fitted_size(dense.info.imgsz, job.dataset.split("train"))
+
+    def bundled(name: str, *sources: str) -> Bundle:
+        with staged_folder(folder / name) as temporary:
+            write_bundle(
+                traced(job.recipe.name, {s: checkpoints[s] for s in sources}, size),
+                images,
+                job.wishes,
+                temporary,
+            )
+        return Bundle.open(folder / name)
+
+    def shipping(name: str, why: str) -> dict[str, str]:
+        return {"chosen": name, "reason": f"The {name} model ships: {why}."}
+
+    dense_bundle = bundled("dense", "dense model")
+    if "pruned model" not in checkpoints:
+        return shipping("dense", "the recipe does not prune")
+    baseline = detect_all(torch_pipeline(dense, *size), images.tuning)
+    budget = Budget(images.tuning, baseline, dense.info.class_names, job.recipe.max_drop)
+    drop = budget.judge(detect_all(torch_pipeline(checkpoints["pruned model"], *size), images.tuning)).drop
+    if drop <= budget.max_drop:
+        pruned_bundle = bundled("pruned", "dense model", "pruned model")
+        verdict = budget.judge(
+            detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning)
+        )
+        if verdict.breach:
+            return shipping("dense", f"with the pruned one, {verdict.breach} on the tuning split")
+        drop = verdict.drop
+    accuracy = f"{'loses' if drop > 0 else 'gains'} {abs(drop):.2f} points on the tuning split"
+    if drop > budget.max_drop:
+        return shipping("dense", f"the pruned one {accuracy}, over the budget of {budget.max_drop:g}")
+    speedup, basis = stages["prune"]["speed"]["speedup"], f" ({stages['prune']['speed']['basis']})"
+    if job.targets[0].local:
+        before, after = race([dense_bundle, pruned_bundle], images.calibration)
+        speedup, basis = before.total.p50 / after.total.p50, ""
+    if speedup < _MEASURABLY_FASTER:
+        return shipping("dense", f"the pruned one runs at only {speedup:.2f}× its speed{basis}")
+    return shipping("pruned", f"it is {speedup:.2f}× as fast as the dense one{basis}, and {accuracy}")

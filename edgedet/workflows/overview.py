@@ -1,0 +1,40 @@
+"""`edgedet data check`, `edgedet recipes` and `edgedet devices`."""
+
+from typing import Any
+
+import numpy as np
+
+from edgedet.core.profiles import load_target
+from edgedet.core.recipe import load_recipe
+from edgedet.core.settings import builtin
+from edgedet.data.dataset import Dataset
+
+
+def check_data(dataset: Dataset) -> dict[str, Any]:
+    """Counts by split and class. Reading the dataset has already checked every label."""
+    splits = {}
+    for name, samples in dataset.splits.items():
+        class_ids = np.concatenate([sample.class_ids[~sample.crowd] for sample in samples])
+        counts = np.bincount(class_ids, minlength=len(dataset.class_names)).tolist()
+        splits[name] = {
+            "images": len(samples),
+            "boxes": len(class_ids),
+            "backgrounds": sum(not len(sample.xyxy) for sample in samples),
+            "crowds": sum(int(sample.crowd.sum()) for sample in samples),
+            "ignored_regions": sum(len(sample.ignore_xyxy) for sample in samples),
+            "boxes_by_class": dict(zip(dataset.class_names, counts, strict=True)),
+        }
+    return {
+        "format": dataset.format,
+        "classes": dataset.class_names,
+        "splits": splits,
+        "notes": dataset.notes,
+    }
+
+
+def list_recipes() -> dict[str, Any]:
+    return {"recipes": [load_recipe(name).model_dump(mode="json") for name in builtin("recipes")]}
+
+
+def list_devices() -> dict[str, Any]:
+    return {"devices": [load_target(name).model_dump(mode="json") for name in builtin("devices")]}

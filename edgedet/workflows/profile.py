@@ -1,0 +1,41 @@
+"""`edgedet profile`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+
+from edgedet.bench.isolation import isolated
+from edgedet.bench.machine import this_machine
+from edgedet.bench.timing import time_variants
+from edgedet.core.bundle import FLOAT_GRAPH, Bundle
+from edgedet.core.files import check_output_file, write_text
+from edgedet.core.latency import LatencyTable
+from edgedet.core.progress import note
+from edgedet.export.probes import measure_probes, network_digest
+from edgedet.runtime.variants import fastest_variant
+
+
+def profile(path: Path, out: Path, overwrite: bool = False) -> LatencyTable:
+    """Write the latency table with which `prune` can plan for this device."""
+    check_output_file(out, overwrite)
+    table = measure_table(Bundle.open(path), [])
+    write_text(out, table.model_dump_json(indent=1))
+    return table
+
+
+def measure_table(bundle: Bundle, frames: Sequence[Path]) -> LatencyTable:
+    variant, shape = fastest_variant(bundle), bundle.manifest.contract.input
+    note(f"Measuring layer times with {variant.name}")
+    (timing,) = time_variants([(bundle, variant)], frames, 1.0)
+    return LatencyTable(
+        machine=this_machine().processor,
+        backend=variant.backend,
+        precision=variant.precision,
+        network=network_digest(onnx.load(bundle.file(FLOAT_GRAPH))),
+        total_ms=timing.total.p50,
+        inference_ms=timing.inference.p50,
+        probes=isolated(
+            measure_probes, variant.backend, variant.precision, variant.threads, shape.height, shape.width
+        ),
+    )

@@ -1,0 +1,38 @@
+"""Times checkpoints as they would be deployed, before any accuracy is at stake."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from edgedet.bench.result import Timing
+from edgedet.bench.timing import time_variants
+from edgedet.core.bundle import Bundle
+from edgedet.core.profiles import CalibrationProfile, Target
+from edgedet.data.dataset import Sample
+from edgedet.export.bundling import Images, Wishes, write_bundle
+from edgedet.models.checkpoint import Checkpoint
+from edgedet.runtime.backends import is_available, require_backend
+from edgedet.workflows.export import traced
+
+_PROFILE = CalibrationProfile(name="timing", images=4)
+
+
+@contextmanager
+def timing_bundle(
+    checkpoint: Checkpoint, target: Target, size: tuple[int, int], samples: Sequence[Sample]
+) -> Iterator[Bundle]:
+    """A temporary bundle with one variant: the target's first installed runtime, in its first precision."""
+    runtime = next(filter(is_available, target.runtimes), target.runtimes[0])
+    require_backend(runtime)
+    wishes = Wishes([target.model_copy(update={"runtimes": [runtime]})], _PROFILE, 0, target.precisions[0])
+    with tempfile.TemporaryDirectory() as folder:
+        yield write_bundle(
+            traced("timing", {"model": checkpoint}, size), Images(samples), wishes, Path(folder)
+        )
+
+
+def race(bundles: Sequence[Bundle], samples: Sequence[Sample], seconds: float = 1.5) -> list[Timing]:
+    """The bundles' first variants, interleaved on real images."""
+    entries = [(bundle, bundle.manifest.variants[0]) for bundle in bundles]
+    return time_variants(entries, [sample.path for sample in samples], seconds)
