@@ -34,16 +34,12 @@ def peer_command(*arguments):
 
 def peer(job, **options):
     """Run one function of peer.py."""
-    subprocess.run(
-        peer_command(HERE / "peer.py", job, json.dumps(options, default=str)), check=True, stdout=sys.stderr
-    )
+    subprocess.run(peer_command(HERE / "peer.py", job, json.dumps(options, default=str)), check=True, stdout=sys.stderr)
 
 
 def edgedet(*arguments, statuses=(0,)):
     """Run a command as a user would, and return its JSON."""
-    done = subprocess.run(
-        [sys.executable, "-m", "edgedet", *map(str, arguments), "--json"], stdout=subprocess.PIPE
-    )
+    done = subprocess.run([sys.executable, "-m", "edgedet", *map(str, arguments), "--json"], stdout=subprocess.PIPE)
     if done.returncode not in statuses:
         sys.exit(done.returncode)
     return json.loads(done.stdout)

@@ -66,9 +66,7 @@ def export(weights, shape, images, out):
     calibration = nncf.Dataset(
         sorted(Path(images).iterdir()), lambda path: _tensor(cv2.imread(str(path)), shape).numpy()
     )
-    quantized = nncf.quantize(
-        openvino.convert_model(graph), calibration, preset=nncf.QuantizationPreset.MIXED
-    )
+    quantized = nncf.quantize(openvino.convert_model(graph), calibration, preset=nncf.QuantizationPreset.MIXED)
     openvino.save_model(quantized, out, compress_to_fp16=False)
 
 

@@ -40,9 +40,7 @@ def two_class_copy():
 
 def train_peer():
     data, start = two_class_copy(), time.perf_counter()
-    peer(
-        "train", data=data, weights=WEIGHTS, imgsz=416, batch_size=16, epochs=20, project=FOLDER, name="peer"
-    )
+    peer("train", data=data, weights=WEIGHTS, imgsz=416, batch_size=16, epochs=20, project=FOLDER, name="peer")
     seconds = time.perf_counter() - start
     accuracy = peer_accuracy(FOLDER / "peer/weights/best.pt", (416, 416), load_dataset(SOURCE, CLASSES))
     return {"seconds": seconds, "ap": {name: accuracy.classes[name].map for name in CLASSES}}
@@ -68,10 +66,7 @@ def main():
         record.write_text(json.dumps(train_peer()))
     theirs, ours = json.loads(record.read_text()), train_ours(options.epochs)
     for name, result in (("peer, 20 epochs", theirs), (f"edgedet, {options.epochs} epochs", ours)):
-        print(
-            f"{name}: {result['seconds']:.0f} s, "
-            + ", ".join(f"{c} {ap:.1f}" for c, ap in result["ap"].items())
-        )
+        print(f"{name}: {result['seconds']:.0f} s, " + ", ".join(f"{c} {ap:.1f}" for c, ap in result["ap"].items()))
     print(f"edgedet took {ours['seconds'] / theirs['seconds']:.0%} of the peer's time")
 
 

@@ -25,9 +25,5 @@ def this_machine() -> Machine:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    named = (
-        re.search(r"^(?:model name|Model)\s*: (.+)", info.read_text(), re.MULTILINE)
-        if info.is_file()
-        else None
-    )
+    named = re.search(r"^(?:model name|Model)\s*: (.+)", info.read_text(), re.MULTILINE) if info.is_file() else None
     return named[1] if named else platform.processor() or platform.machine()

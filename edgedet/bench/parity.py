@@ -23,14 +23,10 @@ def stage_accuracies(bundle: Bundle, samples: Sequence[Sample]) -> dict[str, Acc
         stored = bundle.reference(stage)
         if stored.keys() >= set(hashes):
             stages[stage] = coco_accuracy(samples, [stored[key] for key in hashes], contract.class_names)
-    return stages or {
-        FLOAT_STAGE: score(Pipeline(float_backend(bundle.file(FLOAT_GRAPH)), contract), samples)
-    }
+    return stages or {FLOAT_STAGE: score(Pipeline(float_backend(bundle.file(FLOAT_GRAPH)), contract), samples)}
 
 
-def verdict(
-    stages: dict[str, Accuracy], name: str, deployed: Accuracy, max_drop: float
-) -> tuple[bool | None, str]:
+def verdict(stages: dict[str, Accuracy], name: str, deployed: Accuracy, max_drop: float) -> tuple[bool | None, str]:
     """Whether a variant keeps to the budget, and a sentence saying so. None where parity means nothing."""
     stage, source = next(iter(stages.items()))
     drop = source.drop_to(deployed)

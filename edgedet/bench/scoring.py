@@ -29,9 +29,7 @@ def score(pipeline: Pipeline, samples: Sequence[Sample]) -> Accuracy:
     return coco_accuracy(samples, detect_all(pipeline, samples), pipeline.contract.class_names)
 
 
-def sample_sheet(
-    pipeline: Pipeline, samples: Sequence[Sample], count: int = 6, side: int = 480
-) -> np.ndarray:
+def sample_sheet(pipeline: Pipeline, samples: Sequence[Sample], count: int = 6, side: int = 480) -> np.ndarray:
     """The first few samples with their detections drawn, each scaled to a long side of `side`."""
     pictures = []
     for sample in samples[:count]:
@@ -39,7 +37,5 @@ def sample_sheet(
         (found,) = pipeline.detect([image], DEFAULT_SCORE, DEFAULT_IOU)
         scale = side / max(image.shape[:2])
         scaled = Detections(found.xyxy * scale, found.scores, found.class_ids)
-        pictures.append(
-            annotate(cv2.resize(image, None, fx=scale, fy=scale), scaled, pipeline.contract.class_names)
-        )
+        pictures.append(annotate(cv2.resize(image, None, fx=scale, fy=scale), scaled, pipeline.contract.class_names))
     return contact_sheet(pictures, columns=3)

@@ -23,9 +23,7 @@ _ROUNDS = 8
 _WARM_UP_RUNS = 2
 
 
-def time_variants(
-    entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float
-) -> list[Timing]:
+def time_variants(entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float) -> list[Timing]:
     """Time each variant for about `seconds` on images or a video, or on generated frames if there are none."""
     named = [(str(bundle.folder), variant.name) for bundle, variant in entries]
     timings = isolated(_time_here, named, [str(path) for path in frames[:MOST_FRAMES]], seconds)
@@ -47,10 +45,7 @@ def _time_here(entries: list[tuple[str, str]], sources: list[str], seconds: floa
             end = time.perf_counter() + seconds / _ROUNDS
             while time.perf_counter() < end:
                 measured.append(_stage_ms(pipeline, stream))
-    return [
-        _summary(np.array(m), p.contract.input.batch).model_dump()
-        for m, p in zip(rows, pipelines, strict=True)
-    ]
+    return [_summary(np.array(m), p.contract.input.batch).model_dump() for m, p in zip(rows, pipelines, strict=True)]
 
 
 def _frames(sources: list[Path]) -> Iterator[np.ndarray]:

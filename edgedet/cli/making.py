@@ -90,9 +90,7 @@ def ablate(
     recipe: o.RecipeName,
     data: o.Data,
     out: o.Out,
-    only: Annotated[
-        list[str] | None, Option(metavar="VARIANT", help="Run just this variant. Repeatable.")
-    ] = None,
+    only: Annotated[list[str] | None, Option(metavar="VARIANT", help="Run just this variant. Repeatable.")] = None,
     weights: o.Weights = None,
     classes: o.Classes = None,
     epochs: o.Epochs = None,
@@ -134,13 +132,9 @@ def prune(
     out: o.Out,
     target: Annotated[str | None, Option(help="The device to prune for. Default: this machine.")] = None,
     speedup: Annotated[float | None, Option(help="How much faster, end to end. Default: 1.3.")] = None,
-    latency_ms: Annotated[
-        float | None, Option(help="The end-to-end time to reach, in place of --speedup.")
-    ] = None,
+    latency_ms: Annotated[float | None, Option(help="The end-to-end time to reach, in place of --speedup.")] = None,
     latency_table: Annotated[Path | None, Option(help="From `edgedet profile` on the device.")] = None,
-    epochs: Annotated[
-        int | None, Option(min=1, help="Of fine-tuning. Default: half of the training's.")
-    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: half of the training's.")] = None,
     classes: o.Classes = None,
     device: o.Device = None,
     overwrite: o.Overwrite = False,
@@ -161,11 +155,7 @@ def prune(
         _show_training(result)
         speed = result["speed"]
         latency = f", {speed['latency_ms']:.2f} ms" if speed["latency_ms"] else ""
-        print(
-            "Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}".format(
-                *result["parameters"], *result["gflops"]
-            )
-        )
+        print("Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}".format(*result["parameters"], *result["gflops"]))
         print(
             f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {'met' if speed['met'] else 'missed'}."
         )
@@ -194,15 +184,11 @@ def calibrate(
     from edgedet.workflows.export import Shape, calibrate
 
     def show(result: Document) -> None:
-        output.table(
-            ["Most sensitive layers", "Disagreement"], list(result["sensitivity"].items())[:10], digits=4
-        )
+        output.table(["Most sensitive layers", "Disagreement"], list(result["sensitivity"].items())[:10], digits=4)
         print(f"{result['tensors']} ranges from {result['images']} images: {result['record']}")
 
     shape, profile = Shape(imgsz, 1, o.class_list(classes)), load_calibration_profile(calibration)
-    output.finish(
-        calibrate(model, o.dataset_of(data, classes), shape, profile, out, overwrite), as_json, show
-    )
+    output.finish(calibrate(model, o.dataset_of(data, classes), shape, profile, out, overwrite), as_json, show)
 
 
 def export(

@@ -25,9 +25,7 @@ Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these clas
 Out = Annotated[Path, Option(help="Where to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Device = Annotated[
-    str | None, Option(help="PyTorch's device, such as cpu or cuda. Default: a GPU if there is one.")
-]
+Device = Annotated[str | None, Option(help="PyTorch's device, such as cpu or cuda. Default: a GPU if there is one.")]
 Targets = Annotated[
     list[str] | None,
     Option(help="A name from `edgedet devices`, or a YAML file. Repeatable. Default: this machine."),
@@ -40,9 +38,7 @@ TrainSize = Annotated[int | None, Option(help="The long side to train and test a
 InputSize = Annotated[
     str | None, Option(metavar="HxW|N", help="The input's size, or its long side. Default: as trained.")
 ]
-Sets = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a recipe field. Repeatable.")
-]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a recipe field. Repeatable.")]
 MaxDrop = Annotated[
     float | None, Option(min=0, metavar="POINTS", help="The mAP that compression may cost. Default: 1.")
 ]

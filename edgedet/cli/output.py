@@ -40,10 +40,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], digits: int
         grid.add_column(heading, justify="left" if words else "right", overflow="fold")
     for row in rows:
         grid.add_row(
-            *(
-                "–" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
-                for cell in row
-            )
+            *("–" if cell is None else f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell) for cell in row)
         )
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 240
@@ -60,15 +57,11 @@ def show_accuracies(by_name: Mapping[str, Document]) -> None:
 
 
 def show_protocol(accuracy: Document) -> None:
-    print(
-        f"{accuracy['images']} images; protocol: {accuracy['protocol']}; detection cap: {accuracy['detection_cap']}"
-    )
+    print(f"{accuracy['images']} images; protocol: {accuracy['protocol']}; detection cap: {accuracy['detection_cap']}")
 
 
 def show_classes(accuracy: Document) -> None:
-    rows = [
-        [name, c["objects"], c["map"], c["map50"]] for name, c in accuracy["classes"].items() if c["objects"]
-    ]
+    rows = [[name, c["objects"], c["map"], c["map50"]] for name, c in accuracy["classes"].items() if c["objects"]]
     table(["Class", "Objects", "AP", "AP50"], rows)
 
 
@@ -88,7 +81,5 @@ def show_bench(result: Document) -> None:
         )
     table(["Variant", "p50", "p90", "p99", "FPS", "Pre", "Inference", "Post"], rows, digits=2)
     if result["stages"]:
-        show_accuracies(
-            result["stages"] | {variant["name"]: variant["accuracy"] for variant in result["variants"]}
-        )
+        show_accuracies(result["stages"] | {variant["name"]: variant["accuracy"] for variant in result["variants"]})
     print(*result["notes"], result["verdict"], sep="\n")

@@ -26,10 +26,7 @@ def check_data(
             *(count.replace("_", " ").capitalize() for count in counts),
         ]
         output.table(headings, ([name, *map(split.get, counts)] for name, split in splits.items()))
-        rows = (
-            [name, *(split["boxes_by_class"][name] for split in splits.values())]
-            for name in summary["classes"]
-        )
+        rows = ([name, *(split["boxes_by_class"][name] for split in splits.values())] for name in summary["classes"])
         output.table(["Class", *splits], rows)
 
     output.finish(check_data(o.dataset_of(data, classes)), as_json, show)

@@ -76,9 +76,7 @@ def predict(
 def bench(
     bundle: o.BundlePath,
     data: o.OptionalData = None,
-    source: Annotated[
-        Path | None, Option(help="A video or images to time on. Default: the data's images.")
-    ] = None,
+    source: Annotated[Path | None, Option(help="A video or images to time on. Default: the data's images.")] = None,
     classes: o.Classes = None,
     out: Annotated[Path | None, Option(help="A folder for result.json and report.html.")] = None,
     overwrite: o.Overwrite = False,
@@ -109,9 +107,7 @@ def report(
     output.finish({"report": str(out)}, as_json, lambda _: print(f"Report: {out}"))
 
 
-def profile(
-    bundle: o.BundlePath, out: o.Out, overwrite: o.Overwrite = False, as_json: o.Json = False
-) -> None:
+def profile(bundle: o.BundlePath, out: o.Out, overwrite: o.Overwrite = False, as_json: o.Json = False) -> None:
     """Measure the latency table that `prune` needs for this device."""
     from edgedet.workflows.profile import profile
 

@@ -98,9 +98,7 @@ class Bundle:
             everything = Detections(stored["xyxy"], stored["scores"], stored["class_ids"].astype(np.int64))
             counts, hashes = stored["counts"], stored["hashes"].tolist()
         ends = np.cumsum(counts)
-        return {
-            key: everything[end - count : end] for key, count, end in zip(hashes, counts, ends, strict=True)
-        }
+        return {key: everything[end - count : end] for key, count, end in zip(hashes, counts, ends, strict=True)}
 
 
 def write_reference(path: Path, found: dict[str, Detections]) -> None:

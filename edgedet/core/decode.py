@@ -63,8 +63,6 @@ class GridDecoder:
 
         cxcywh = probabilities[:, :4]
         cxcywh[:, :2] = priors[:, :2] + cxcywh[:, :2] * priors[:, 2:3]
-        growth = (
-            np.exp(np.minimum(logits[:, 2:4], MAX_LOG_SCALE)) if self._exponential else 4 * cxcywh[:, 2:] ** 2
-        )
+        growth = np.exp(np.minimum(logits[:, 2:4], MAX_LOG_SCALE)) if self._exponential else 4 * cxcywh[:, 2:] ** 2
         cxcywh[:, 2:] = growth * priors[:, 3:]
         return Detections(boxes.cxcywh_to_xyxy(cxcywh).take(rows, 0), scores[passed], class_ids)

@@ -36,7 +36,5 @@ class Detections:
 
     @classmethod
     def join(cls, parts: Sequence["Detections"]) -> "Detections":
-        columns = zip(
-            *((part.xyxy, part.scores, part.class_ids) for part in (cls.empty(), *parts)), strict=True
-        )
+        columns = zip(*((part.xyxy, part.scores, part.class_ids) for part in (cls.empty(), *parts)), strict=True)
         return cls(*(np.concatenate(column) for column in columns))

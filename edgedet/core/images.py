@@ -47,9 +47,7 @@ def image_size(path: Path) -> tuple[int, int]:
             turned = Image.Image.getexif(image).get(_EXIF_ORIENTATION) in _QUARTER_TURNS
             return (image.height, image.width) if turned and image.format != "TIFF" else image.size
     except FileNotFoundError:
-        raise EdgedetError(
-            f"image {path} does not exist: restore it, or remove it from the dataset"
-        ) from None
+        raise EdgedetError(f"image {path} does not exist: restore it, or remove it from the dataset") from None
     except (OSError, Image.DecompressionBombError):
         raise _unreadable(path) from None
 

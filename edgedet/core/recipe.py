@@ -131,9 +131,7 @@ class Recipe(Schema):
 
     def variant(self, name: str) -> "Recipe":
         """This recipe with the changes that `ablation` lists under a name."""
-        return validate(
-            Recipe, merged(self.model_dump(), self.ablation[name]), f"variant '{name}' of {self.name}"
-        )
+        return validate(Recipe, merged(self.model_dump(), self.ablation[name]), f"variant '{name}' of {self.name}")
 
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:

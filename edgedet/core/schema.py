@@ -40,8 +40,7 @@ def validate_stored(schema: type[SchemaT], values: Any, source: object) -> Schem
         raise EdgedetError(f"{source} has no format version, so edgedet did not write it: check the path")
     if version > newest:
         raise EdgedetError(
-            f"{source} has format version {version}, newer than this edgedet reads ({newest}): "
-            "upgrade edgedet"
+            f"{source} has format version {version}, newer than this edgedet reads ({newest}): upgrade edgedet"
         )
     try:
         return validate(schema, values, source)

@@ -23,9 +23,7 @@ def read(path: Path) -> Dataset | None:
     else:
         files = [path] if path.suffix.lower() == ".json" else []
     documents = {file: read_json(file) for file in files}
-    documents = {
-        file: found for file, found in documents.items() if isinstance(found, dict) and "images" in found
-    }
+    documents = {file: found for file, found in documents.items() if isinstance(found, dict) and "images" in found}
     if not documents:
         return None
     names: list[str] = []

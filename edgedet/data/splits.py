@@ -25,9 +25,7 @@ def split_named(*names: str) -> str:
 
 
 def shuffled(samples: Sequence[Sample], purpose: str) -> list[Sample]:
-    return sorted(
-        samples, key=lambda sample: hashlib.sha1(f"{purpose}/{sample.path.name!a}".encode()).digest()
-    )
+    return sorted(samples, key=lambda sample: hashlib.sha1(f"{purpose}/{sample.path.name!a}".encode()).digest())
 
 
 def hold_out(
@@ -36,9 +34,7 @@ def hold_out(
     """The samples that remain, and those held out. Both keep their order."""
     count = min(max(1, round(share * len(samples))), most or len(samples))
     held = set(shuffled(samples, purpose)[:count])
-    return [sample for sample in samples if sample not in held], [
-        sample for sample in samples if sample in held
-    ]
+    return [sample for sample in samples if sample not in held], [sample for sample in samples if sample in held]
 
 
 def tuning_split(train: Sequence[Sample], imported: bool = False) -> tuple[list[Sample], list[Sample]]:

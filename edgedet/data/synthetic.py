@@ -13,9 +13,7 @@ CLASS_NAMES = ["disc", "square", "triangle"]
 _HUES = (0, 60, 112)
 
 
-def write_scenes(
-    folder: Path, train: int, val: int, height: int = 128, width: int = 192, seed: int = 0
-) -> Path:
+def write_scenes(folder: Path, train: int, val: int, height: int = 128, width: int = 192, seed: int = 0) -> Path:
     """Write a YOLO dataset and return its `data.yaml`."""
     random = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
@@ -50,9 +48,7 @@ def scene(random: np.random.Generator, height: int, width: int) -> tuple[np.ndar
 
 
 def _clutter(random: np.random.Generator, height: int, width: int) -> np.ndarray:
-    image = cv2.resize(
-        random.integers(50, 130, (5, 7, 3), np.uint8), (width, height), interpolation=cv2.INTER_CUBIC
-    )
+    image = cv2.resize(random.integers(50, 130, (5, 7, 3), np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(24):
         x, y = int(random.integers(width)), int(random.integers(height))
         across, down = random.integers(-40, 41, 2).tolist()
@@ -60,9 +56,7 @@ def _clutter(random: np.random.Generator, height: int, width: int) -> np.ndarray
         if random.random() < 0.6:
             cv2.line(image, (x, y), (x + across, y + down), colour, int(random.integers(1, 3)), cv2.LINE_AA)
         else:
-            cv2.ellipse(
-                image, (x, y), (abs(across) // 2, abs(down) // 3), across * 4, 0, 270, colour, 1, cv2.LINE_AA
-            )
+            cv2.ellipse(image, (x, y), (abs(across) // 2, abs(down) // 3), across * 4, 0, 270, colour, 1, cv2.LINE_AA)
     return image
 
 

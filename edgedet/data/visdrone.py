@@ -23,8 +23,7 @@ def read(path: Path) -> Dataset | None:
     for folder in folders:
         if (folder / "images").is_dir() and any(folder.glob("annotations/*.txt")):
             splits[split_named(folder.absolute().name)] += [
-                _sample(image, folder / "annotations" / f"{image.stem}.txt")
-                for image in list_files(folder / "images")
+                _sample(image, folder / "annotations" / f"{image.stem}.txt") for image in list_files(folder / "images")
             ]
     return Dataset(path, "visdrone", list(CLASS_NAMES), dict(splits)) if splits else None
 
@@ -33,9 +32,7 @@ def _sample(image: Path, label: Path) -> Sample:
     if not label.is_file():
         raise EdgedetError(f"{image} has no annotation file: add {label}, empty if the image has no objects")
     lines = read_text(label).splitlines()
-    table = np.array([_row(line, f"{label}:{n}") for n, line in enumerate(lines, 1) if line.strip()]).reshape(
-        -1, 6
-    )
+    table = np.array([_row(line, f"{label}:{n}") for n, line in enumerate(lines, 1) if line.strip()]).reshape(-1, 6)
     xyxy, counted, category = boxes.xywh_to_xyxy(table[:, :4]), table[:, 4] != 0, table[:, 5]
     objects = (category != _IGNORED_REGION) & (category != _OTHERS)
     return Sample.create(
@@ -54,7 +51,5 @@ def _row(line: str, where: str) -> list[float]:
     except ValueError:
         values = []
     if len(values) < 6 or values[5] not in range(_OTHERS + 1):
-        raise EdgedetError(
-            f"{where}: expected `left,top,width,height,score,category,…`, with a category from 0 to 11"
-        )
+        raise EdgedetError(f"{where}: expected `left,top,width,height,score,category,…`, with a category from 0 to 11")
     return values

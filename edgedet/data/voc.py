@@ -64,9 +64,7 @@ def _objects(file: Path) -> list[_Object]:
         except ValueError:
             xyxy = []
         if not (name and xyxy):
-            raise EdgedetError(
-                f"{file}: object {number} needs a name and four numbers in its bndbox: correct it"
-            )
+            raise EdgedetError(f"{file}: object {number} needs a name and four numbers in its bndbox: correct it")
         found.append(_Object(name, xyxy, item.findtext("difficult", "").strip().lower() in ("1", "true")))
     return found
 
@@ -74,12 +72,8 @@ def _objects(file: Path) -> list[_Object]:
 def _nearest(file: Path, images: list[Path]) -> Path:
     """Of the images with an annotation's name, the one whose folders best match its own."""
     if not images:
-        raise EdgedetError(
-            f"{file} has no image of the same name: add it, or give the folder that holds both"
-        )
-    return max(
-        images, key=lambda image: (len(set(image.parts) & set(file.parts)), "JPEGImages" in image.parts)
-    )
+        raise EdgedetError(f"{file} has no image of the same name: add it, or give the folder that holds both")
+    return max(images, key=lambda image: (len(set(image.parts) & set(file.parts)), "JPEGImages" in image.parts))
 
 
 def _image_sets(path: Path) -> dict[str, str]:

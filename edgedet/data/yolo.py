@@ -44,9 +44,7 @@ def read(path: Path) -> Dataset | None:
         if images and split != "test" and not any(label.is_file() for label in labels):
             raise EdgedetError(f"{path}: no {split} image has a label file: expected one at {labels[0]}")
         if images:
-            splits[split] = [
-                _sample(image, label, len(names)) for image, label in zip(images, labels, strict=True)
-            ]
+            splits[split] = [_sample(image, label, len(names)) for image, label in zip(images, labels, strict=True)]
     return Dataset(path, "yolo", names, splits, notes)
 
 
@@ -54,16 +52,12 @@ def _class_names(names: Any, source: Path) -> list[str]:
     if isinstance(names, dict):
         by_id = {str(key): name for key, name in names.items()}
         if set(by_id) != {str(index) for index in range(len(names))}:
-            raise EdgedetError(
-                f"{source}: the ids under `names` must run from 0 to {len(names) - 1}: renumber them"
-            )
+            raise EdgedetError(f"{source}: the ids under `names` must run from 0 to {len(names) - 1}: renumber them")
         names = [by_id[str(index)] for index in range(len(names))]
     if not isinstance(names, list) or not names:
         raise EdgedetError(f"{source} has no list of classes: add one, such as `names: [head, helmet]`")
     if any(isinstance(name, bool) or name is None for name in names):
-        raise EdgedetError(
-            f"{source}: YAML reads a class named yes, no, on, off or null as a value: quote it"
-        )
+        raise EdgedetError(f"{source}: YAML reads a class named yes, no, on, off or null as a value: quote it")
     return [str(name) for name in names]
 
 
@@ -89,9 +83,7 @@ def _images(source: Path, home: Path) -> list[Path]:
         if entry := line.strip():
             image = _locate(entry, ".", source.parent) or _locate(entry, ".", home)
             if image is None:
-                raise EdgedetError(
-                    f"{source}:{number}: image {entry} was not found: correct or remove the line"
-                )
+                raise EdgedetError(f"{source}:{number}: image {entry} was not found: correct or remove the line")
             images.append(image)
     return images
 
@@ -105,9 +97,7 @@ def _label_path(image: Path) -> Path:
 
 def _sample(image: Path, label: Path, classes: int) -> Sample:
     lines = read_text(label).splitlines() if label.is_file() else []
-    rows = dict.fromkeys(
-        _row(line, classes, f"{label}:{n}") for n, line in enumerate(lines, 1) if line.strip()
-    )
+    rows = dict.fromkeys(_row(line, classes, f"{label}:{n}") for n, line in enumerate(lines, 1) if line.strip())
     table = np.array(list(rows)).reshape(-1, 5)
     size = image_size(image)
     return Sample.create(image, size, boxes.cxcywh_to_xyxy(table[:, 1:]) * (size * 2), table[:, 0])
@@ -121,9 +111,7 @@ def _row(line: str, classes: int, where: str) -> tuple[float, ...]:
         cause = "use spaces between values and points for decimals" if "," in line else "expected numbers"
         raise EdgedetError(f"{where}: cannot read '{line.strip()[:60]}': {cause}") from None
     if not (len(values) == 4 or (len(values) >= 6 and len(values) % 2 == 0)):
-        raise EdgedetError(
-            f"{where}: found {len(values) + 1} values: write `class x y width height`, or a polygon"
-        )
+        raise EdgedetError(f"{where}: found {len(values) + 1} values: write `class x y width height`, or a polygon")
     if class_id not in range(classes):
         raise EdgedetError(
             f"{where}: class {class_id:g} is not one of 0 to {classes - 1}: check `names` in the YAML file"

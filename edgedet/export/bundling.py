@@ -70,9 +70,7 @@ def write_bundle(source: Source, images: Images, wishes: Wishes, folder: Path) -
     timed = [variant for variant in variants if variant.backend in local and is_available(variant.backend)]
     if len(timed) < 2:
         return bundle
-    timings = time_variants(
-        [(bundle, v) for v in timed], [s.path for s in images.calibration], _RANKING_SECONDS
-    )
+    timings = time_variants([(bundle, v) for v in timed], [s.path for s in images.calibration], _RANKING_SECONDS)
     order = sorted(range(len(timed)), key=lambda index: timings[index].total.p50)
     ranked = [timed[index].model_copy(update={"rank": rank}) for rank, index in enumerate(order)]
     return Bundle.seal(
@@ -107,9 +105,7 @@ def _write_graphs(
     variants, notes = [variant for variant in planned if variant.precision != "int8"], []
     if len(variants) == len(planned):
         return variants, notes
-    calibrator = Calibrator(
-        source.graph, source.contract, [s.path for s in images.calibration], wishes.profile
-    )
+    calibrator = Calibrator(source.graph, source.contract, [s.path for s in images.calibration], wishes.profile)
     budget = None
     if images.tuning:
         baseline = detect_all(next(iter(source.stages.values())), images.tuning)

@@ -19,7 +19,7 @@ from edgedet.export.placement import RULES, place, weighted_layers
 from edgedet.export.ranges import Histogram
 from edgedet.runtime.backends import load_backend
 
-_SATURATED = 8.0  # below minus this, SiLU and Mish are within 0.003 of zero
+_SATURATED = 8.0  # below minus this, SiLU, Mish and hard-swish are within 0.003 of zero
 
 
 class Calibration(Schema):
@@ -35,9 +35,7 @@ def calibrate(
 ) -> Calibration:
     """Run the images through the deployment pre-processing and the float graph."""
     graph = Graph(model)
-    watched = list(
-        dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group)
-    )
+    watched = list(dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group))
     layer_inputs = {node.input[0] for node in weighted_layers(graph)}
     gated = _activation_inputs(graph)
     graph.outputs = watched
@@ -61,15 +59,13 @@ def calibrate(
         profile=profile,
         images=len(images),
         ranges=ranges,
-        channel_means={
-            name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()
-        },
+        channel_means={name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()},
     )
 
 
 def _activation_inputs(graph: Graph) -> set[str]:
-    """The tensors that only a SiLU or a Mish reads."""
-    gates = ({"Sigmoid", "Mul"}, {"Softplus", "Mul"})
+    """The tensors that only a SiLU, a Mish or a hard-swish reads."""
+    gates = ({"Sigmoid", "Mul"}, {"Softplus", "Mul"}, {"HardSwish"})
     return {name for name, nodes in graph.consumers().items() if {node.op_type for node in nodes} in gates}
 
 

@@ -67,9 +67,7 @@ class Calibrator:
             verdict = tries[-1].verdict
             if verdict is None or verdict.breach is None:
                 return tries[-1]
-            note(
-                f"{backend}-int8: {verdict.breach} on the tuning split; leaving the worst {count} layers in float"
-            )
+            note(f"{backend}-int8: {verdict.breach} on the tuning split; leaving the worst {count} layers in float")
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
             tries.append(self._attempt(backend, self._kept + worst, budget))
         return min(
@@ -97,7 +95,5 @@ def _matching_layers(model: onnx.ModelProto, profile: CalibrationProfile) -> lis
     layers = [node.name for node in weighted_layers(Graph(model))]
     for pattern in profile.keep_float:
         if not any(fnmatchcase(layer, pattern) for layer in layers):
-            raise EdgedetError(
-                f"keep_float pattern '{pattern}' matches no layer: names look like {layers[0]}"
-            )
+            raise EdgedetError(f"keep_float pattern '{pattern}' matches no layer: names look like {layers[0]}")
     return [layer for layer in layers if any(fnmatchcase(layer, pattern) for pattern in profile.keep_float)]

@@ -24,9 +24,7 @@ class Graph:
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self.outputs = [output.name for output in graph.output]
         self._input = onnx.ValueInfoProto.FromString(graph.input[0].SerializeToString())
-        types = {
-            info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)
-        }
+        types = {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
         self.shapes = {name: tuple(dim.dim_value for dim in kind.shape.dim) for name, kind in types.items()}
 
     def producers(self) -> dict[str, onnx.NodeProto]:
@@ -52,9 +50,7 @@ class Graph:
         """The nodes and constants that the outputs need, sorted, with shapes inferred."""
         nodes = self._needed_in_order()
         used = {name for node in nodes for name in node.input}
-        constants = [
-            numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in used
-        ]
+        constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in used]
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.outputs]
         graph = helper.make_graph(nodes, "edgedet", [self._input], outputs, constants)
         model = helper.make_model(
@@ -93,4 +89,16 @@ def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
             ["CPUExecutionProvider"],
             disabled_optimizers=["TransposeOptimizer"],
         )
-        return Graph(onnx.load(options.optimized_model_filepath)).to_model()
+        graph = Graph(onnx.load(options.optimized_model_filepath))
+    _rejoin_hard_swish(graph)
+    return graph.to_model()
+
+
+def _rejoin_hard_swish(graph: Graph) -> None:
+    """ONNX Runtime splits it in two, and OpenVINO fuses only the whole into a convolution."""
+    producers = graph.producers()
+    for node in graph.nodes:
+        gate = producers.get(node.input[-1])
+        if node.op_type == "Mul" and gate and gate.op_type == "HardSigmoid" and gate.input[0] == node.input[0]:
+            node.op_type = "HardSwish"
+            del node.input[1]

@@ -7,7 +7,7 @@ import onnx
 
 from edgedet.export.graph import Graph, attribute
 
-_ARITHMETIC = {"Sigmoid", "Mul", "Add", "LeakyRelu", "Relu"}
+_ARITHMETIC = {"Sigmoid", "Mul", "Add", "LeakyRelu", "Relu", "HardSwish"}
 
 
 @dataclass(frozen=True)

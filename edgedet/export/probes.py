@@ -49,14 +49,10 @@ def measure_probes(
 def network_digest(model: onnx.ModelProto) -> str:
     """The same for two graphs whose layers have the same shapes, whatever their weights."""
     graph = Graph(model)
-    return fingerprint(
-        [(graph.shapes[node.input[0]], graph.shapes[node.output[0]]) for node in weighted_layers(graph)]
-    )
+    return fingerprint([(graph.shapes[node.input[0]], graph.shapes[node.output[0]]) for node in weighted_layers(graph)])
 
 
-def _stack(
-    size: tuple[int, int], channels: int, kernel: int, activation: Activation, depth: int
-) -> onnx.ModelProto:
+def _stack(size: tuple[int, int], channels: int, kernel: int, activation: Activation, depth: int) -> onnx.ModelProto:
     """`depth` like layers between a thin first and last one."""
     pixels = helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, (1, *size, 3))
     graph = Graph(helper.make_model(helper.make_graph([], "probe", [pixels], [])))
@@ -73,9 +69,7 @@ def _stack(
         (channels, 4, 1, None),
     ]
     for index, (inputs, outputs, side, kind) in enumerate(layers):
-        weight = random.normal(
-            0, (inputs * side * side) ** -0.5 / (1 if index else 128), (outputs, inputs, side, side)
-        )
+        weight = random.normal(0, (inputs * side * side) ** -0.5 / (1 if index else 128), (outputs, inputs, side, side))
         constants = (
             graph.constant(f"w{index}", weight.astype("f4")),
             graph.constant(f"b{index}", np.ones(outputs, "f4")),
@@ -99,9 +93,7 @@ def _quantized(model: onnx.ModelProto, backend: str) -> onnx.ModelProto:
     graph = Graph(model)
     ranges = {node.output[0]: (0.0 if node.op_type == "Relu" else -0.5, 8.0) for node in graph.nodes}
     means = {node.input[0]: [0.0] * graph.shapes[node.input[0]][1] for node in weighted_layers(graph)}
-    record = Calibration(
-        profile=CalibrationProfile(name="probe"), images=0, ranges=ranges, channel_means=means
-    )
+    record = Calibration(profile=CalibrationProfile(name="probe"), images=0, ranges=ranges, channel_means=means)
     return quantize(model, record, RULES[backend])
 
 

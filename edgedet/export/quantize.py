@@ -40,14 +40,10 @@ def quantize(
                 # after it then runs in float, so they are read as fractions and the weights make up for it.
                 gain, grids[image] = 255.0, (1 / 255, 0)
                 grid = _grid_constants(graph, INPUT, *grids[image])
-                producers[image].input[0] = graph.add(
-                    "DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized"
-                )
+                producers[image].input[0] = graph.add("DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized")
                 if rules.every_tensor:
                     packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
-                    dequantized[image] = graph.add(
-                        "DequantizeLinear", [packed, *grid], f"{image}/dequantized"
-                    )
+                    dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
             means = np.array(calibration.channel_means[source]) / gain
             _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None)
         node.input[:] = [dequantized.get(name, name) for name in node.input]
@@ -94,9 +90,7 @@ def _quantize_layer(
     node.input[1:] = [_dequantized(graph, f"{node.name}/weight", integers.astype(np.int8), scales)]
     if input_scale:
         scales = scales * np.float32(input_scale)
-        node.input.append(
-            _dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales)
-        )
+        node.input.append(_dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales))
     else:
         node.input.append(graph.constant(f"{node.name}/bias", bias.astype(np.float32)))
 
@@ -104,9 +98,7 @@ def _quantize_layer(
 def _dequantized(graph: Graph, name: str, integers: np.ndarray, scales: np.ndarray) -> str:
     zeros = np.zeros(len(scales), integers.dtype)
     parts = {"integers": integers, "scale": scales, "zero": zeros}
-    return graph.add(
-        "DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0
-    )
+    return graph.add("DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0)
 
 
 def _grid_constants(graph: Graph, name: str, scale: float, zero: int) -> list[str]:

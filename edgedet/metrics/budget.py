@@ -53,9 +53,7 @@ class Budget:
         limits = {name: self.max_drop * (1 if name == _MAP else _GUARD_BUDGETS) for name in observed}
         suspects = [name for name, drop in observed.items() if drop > limits[name]]
         random = np.random.default_rng(0)
-        resampled = [
-            drops(random.choice(everything, len(everything))) for _ in range(_RESAMPLES if suspects else 0)
-        ]
+        resampled = [drops(random.choice(everything, len(everything))) for _ in range(_RESAMPLES if suspects else 0)]
         for name in suspects:
             error = np.std([sample.get(name, observed[name]) for sample in resampled])
             if observed[name] - error * (1 if name == _MAP else 2) > limits[name]:
@@ -75,6 +73,4 @@ class Budget:
             ("recall", 100 * hits[rows].sum() / max(1, accuracy.objects), accuracy.objects),
             *((f"AP of '{name}'", result.map, result.objects) for name, result in accuracy.classes.items()),
         ]
-        return {_MAP: accuracy.map or 0} | {
-            name: value or 0 for name, value, n in guards if n >= _LEAST_OBJECTS
-        }
+        return {_MAP: accuracy.map or 0} | {name: value or 0 for name, value, n in guards if n >= _LEAST_OBJECTS}

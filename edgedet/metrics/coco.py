@@ -13,24 +13,18 @@ from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy
 _CAPS = (1, 10, 100)
 
 
-def coco_accuracy(
-    samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]
-) -> Accuracy:
+def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]) -> Accuracy:
     truth = _ground_truth(samples, class_names)
     everything = Detections.join(found)
     image_ids = np.repeat(np.arange(len(found)), [len(detections) for detections in found])
-    rows = np.column_stack(
-        [image_ids, boxes.xyxy_to_xywh(everything.xyxy), everything.scores, everything.class_ids]
-    )
+    rows = np.column_stack([image_ids, boxes.xyxy_to_xywh(everything.xyxy), everything.scores, everything.class_ids])
     evaluation = hotcoco.COCOeval(truth, truth.load_res(rows), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     # Axes: IoU threshold, (recall step,) class, object size, detection cap. −1 marks "no such objects".
     precision = np.asarray(evaluation.eval["precision"])[..., -1]
     recall = np.asarray(evaluation.eval["recall"])
-    objects = np.bincount(
-        np.concatenate([s.class_ids[~s.crowd] for s in samples]), minlength=len(class_names)
-    )
+    objects = np.bincount(np.concatenate([s.class_ids[~s.crowd] for s in samples]), minlength=len(class_names))
     return Accuracy(
         protocol="coco",
         detection_cap=f"{_CAPS[-1]} per class, of each image's best {MOST_DETECTIONS}",

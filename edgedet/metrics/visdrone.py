@@ -14,9 +14,7 @@ from edgedet.metrics.matching import EXCUSED, HIT, IOU_THRESHOLDS, match
 _CAPS = (1, 10, 100, MOST_DETECTIONS)
 
 
-def visdrone_accuracy(
-    samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]
-) -> Accuracy:
+def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]) -> Accuracy:
     """As in the challenge's toolkit, each class is weighted by the number of images that contain it."""
     objects, weights = np.zeros(len(class_names), int), np.zeros(len(class_names))
     kept, outcomes, ranks = [], [], []

@@ -42,9 +42,7 @@ def reassemble(x: Tensor, logits: Tensor) -> Tensor:
     kernels = logits.flatten(2).transpose(1, 2).reshape(-1, 4, KERNEL**2).softmax(-1)
     kernels = kernels.index_select(0, _batched(plan.tiled, batch, height * width))
     kernels = kernels.reshape(_TILE**2, -1, KERNEL**2) @ plan.spread
-    kernels = (
-        kernels.reshape(_TILE**2, -1, 4 * _WINDOW**2).transpose(0, 1).reshape(-1, 4 * _TILE**2, _WINDOW**2)
-    )
+    kernels = kernels.reshape(_TILE**2, -1, 4 * _WINDOW**2).transpose(0, 1).reshape(-1, 4 * _TILE**2, _WINDOW**2)
 
     mixed = (kernels @ windows).reshape(batch, -1, channels).index_select(1, plan.untiled)
     return mixed.reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
@@ -71,9 +69,7 @@ def _plan(height: int, width: int, device: torch.device) -> _Plan:
     windows = np.where((y >= 0) & (y < height) & (x >= 0) & (x < width), y * width + x, height * width)
 
     row, column, down, across = np.indices((_TILE, _TILE, *tiles))
-    tiled = np.minimum(down * _TILE + row, height - 1) * width + np.minimum(
-        across * _TILE + column, width - 1
-    )
+    tiled = np.minimum(down * _TILE + row, height - 1) * width + np.minimum(across * _TILE + column, width - 1)
 
     row, column, dy, dx = np.indices((_TILE, _TILE, KERNEL, KERNEL))
     spread = np.zeros((_TILE**2, KERNEL**2, _WINDOW**2), np.float32)

@@ -58,9 +58,7 @@ class Checkpoint:
                 raise unknown_name("class of this model", name, self.info.class_names)
         network = build_network(self.info.model, len(names))
         replace_layers(network, self.info.replaced)
-        predictors = {
-            name: layer for name, layer in network.named_modules() if layer in network.output_layers()
-        }
+        predictors = {name: layer for name, layer in network.named_modules() if layer in network.output_layers()}
         fresh, widths = layer_widths(network), layer_widths(self.network)
         set_layer_widths(network, widths | {name: (widths[name][0], fresh[name][1]) for name in predictors})
         network.inherit_body(self.network.state_dict())
@@ -81,9 +79,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         set_layer_widths(network, info.widths)
         network.load_state_dict(tensors)
     except (AttributeError, RuntimeError):
-        raise EdgedetError(
-            f"{path} has weights that do not fit its architecture: copy or train it again"
-        ) from None
+        raise EdgedetError(f"{path} has weights that do not fit its architecture: copy or train it again") from None
     return Checkpoint(network.eval(), info)
 
 

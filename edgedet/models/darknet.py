@@ -31,9 +31,7 @@ class DarknetNetwork(GridNetwork):
                 down=Conv(width[stride // 2], width[stride], 3, 2, style=style),
                 block=stage(stride, width[stride], scaled_depth(repeats, spec.depth)),
             )
-        self.widen = nn.ModuleDict(
-            {level_key(s): Conv(width[s] // 2, width[s], 3, style=LEAKY) for s in spec.strides}
-        )
+        self.widen = nn.ModuleDict({level_key(s): Conv(width[s] // 2, width[s], 3, style=LEAKY) for s in spec.strides})
 
     def predict(self, key: str, features: Tensor) -> Tensor:
         return self.head[key](self.widen[key](features))

@@ -79,6 +79,4 @@ class FasterRcnn(Network):
         for new, old, rows in zip(self.output_layers(), source.output_layers(), (1, 4), strict=True):
             if cast(nn.Linear, new).in_features == cast(nn.Linear, old).in_features:
                 for target, values in zip(new.parameters(), old.parameters(), strict=True):
-                    target.unflatten(0, (-1, rows))[list(known)] = values.unflatten(0, (-1, rows))[
-                        list(known.values())
-                    ]
+                    target.unflatten(0, (-1, rows))[list(known)] = values.unflatten(0, (-1, rows))[list(known.values())]

@@ -58,10 +58,7 @@ class GridNetwork(Network):
             for stride, sizes in zip(spec.strides, anchors, strict=True)
         ]
         self.head = nn.ModuleDict(
-            {
-                level_key(level.stride): Predictor(widths[level.stride], level, classes)
-                for level in self.levels
-            }
+            {level_key(level.stride): Predictor(widths[level.stride], level, classes) for level in self.levels}
         )
 
     @staticmethod

@@ -27,13 +27,9 @@ def load_model(path: Path) -> Checkpoint:
     """One of our checkpoints, or a YOLOv5 `.pt` file."""
     if not path.is_file():
         inner = path / "best.safetensors"
-        raise EdgedetError(
-            f"{path} is not a model file: {f'use {inner}' if inner.is_file() else 'check the path'}"
-        )
+        raise EdgedetError(f"{path} is not a model file: {f'use {inner}' if inner.is_file() else 'check the path'}")
     if path.suffix.lower() not in _READERS:
-        raise EdgedetError(
-            f"{path} is not a model that edgedet reads: give a .safetensors checkpoint or a YOLOv5 .pt"
-        )
+        raise EdgedetError(f"{path} is not a model that edgedet reads: give a .safetensors checkpoint or a YOLOv5 .pt")
     return _READERS[path.suffix.lower()](path)
 
 
@@ -49,9 +45,7 @@ def start_network(spec: ModelSpec, class_names: list[str], weights: Path | None)
         source, filled = read_darknet(weights, spec)
         state = {key: tensor for key, tensor in source.state_dict().items() if key in filled}
         source = source if any(key.startswith("head.") for key in filled) else None
-        origin = Origin(
-            name=weights.name, sha256=sha256(weights), licence="as published with the Darknet file"
-        )
+        origin = Origin(name=weights.name, sha256=sha256(weights), licence="as published with the Darknet file")
     elif weights.suffix.lower() == ".safetensors" and (stored := read_tensors(weights))[1] is None:
         state = _imagenet_backbone(stored[0])
         origin = Origin(
@@ -66,9 +60,7 @@ def start_network(spec: ModelSpec, class_names: list[str], weights: Path | None)
 
     taken = network.inherit_body(state)
     if source is not None and type(source) is type(network):
-        network.inherit_classes(
-            source, [source_names.index(n) if n in source_names else None for n in class_names]
-        )
+        network.inherit_classes(source, [source_names.index(n) if n in source_names else None for n in class_names])
     _report(network, taken, weights)
     return network, origin
 
@@ -101,6 +93,4 @@ def _report(network: Network, taken: set[str], weights: Path) -> None:
             "family and size, or train from scratch with --weights none"
         )
     new = dict.fromkeys(name.split(".")[0] for name in sizes if name not in taken)
-    note(
-        f"Loaded {share(''):.1%} of the parameters from {_hub_name(weights)}; new layers in: {abridged(new)}"
-    )
+    note(f"Loaded {share(''):.1%} of the parameters from {_hub_name(weights)}; new layers in: {abridged(new)}")

@@ -20,8 +20,7 @@ class Backbone(nn.Module):
         super().__init__()
         if spec.backbone == "vgg16":
             config = [
-                size if size == "M" else scaled_width(int(size), spec.width)
-                for size in models.vgg.cfgs["D"][:-1]
+                size if size == "M" else scaled_width(int(size), spec.width) for size in models.vgg.cfgs["D"][:-1]
             ]
             self.body = nn.Sequential(OrderedDict(features=models.vgg.make_layers(config)))
             for layer in self.body.modules():

@@ -33,9 +33,7 @@ def select_proposals(
     xyxy = apply_deltas(anchors[best], _rows(deltas, best)).relu()
     xyxy = torch.minimum(xyxy, xyxy.new_tensor([width, height, width, height]))
     survivors = surviving(xyxy, PROPOSAL_IOU)
-    priority, chosen = (survivors * torch.arange(candidates, 0, -1, device=xyxy.device)).topk(
-        min(count, candidates)
-    )
+    priority, chosen = (survivors * torch.arange(candidates, 0, -1, device=xyxy.device)).topk(min(count, candidates))
     return _rows(xyxy, chosen), priority.clamp(max=1)
 
 
@@ -47,9 +45,7 @@ def surviving(xyxy: Tensor, iou: float, rounds: int = _SUPPRESSION_ROUNDS) -> Te
     left, top, right, bottom = (xyxy[..., side] for side in range(4))
 
     def shared(start: Tensor, end: Tensor) -> Tensor:
-        return (
-            torch.minimum(end[:, :, None], end[:, None]) - torch.maximum(start[:, :, None], start[:, None])
-        ).relu()
+        return (torch.minimum(end[:, :, None], end[:, None]) - torch.maximum(start[:, :, None], start[:, None])).relu()
 
     # IoU > t is the same as intersection > t / (1 + t) × (sum of areas), which needs no division.
     share = (right - left) * (bottom - top) * (iou / (1 + iou))
@@ -72,16 +68,12 @@ def pool_regions(levels: list[Tensor], strides: list[int], regions: Tensor) -> T
     xyxy = regions.reshape(-1, 4)
     area = (xyxy[:, 2:3] - xyxy[:, 0:1]) * (xyxy[:, 3:4] - xyxy[:, 1:2])
     image = (torch.arange(batch * count, device=xyxy.device) // count).to(xyxy.dtype)[:, None]
-    at_least = [
-        (area >= (14 * stride) ** 2).to(xyxy.dtype) for stride in strides[1:]
-    ]  # 224² goes to stride 16
+    at_least = [(area >= (14 * stride) ** 2).to(xyxy.dtype) for stride in strides[1:]]  # 224² goes to stride 16
     bounds = [torch.ones_like(area), *at_least, torch.zeros_like(area)]
     parts = []
     for index, stride in enumerate(strides):
         mask = bounds[index] - bounds[index + 1]
-        pooled = roi_align(
-            levels[index], torch.cat([image, xyxy * mask], 1), POOLED, 1 / stride, SAMPLES_PER_BIN
-        )
+        pooled = roi_align(levels[index], torch.cat([image, xyxy * mask], 1), POOLED, 1 / stride, SAMPLES_PER_BIN)
         parts.append(pooled * mask[..., None, None])
     return sum(parts[1:], parts[0])
 

@@ -24,9 +24,7 @@ class Known(NamedTuple):
 
 
 KNOWN = {
-    "yolov5n.pt": Known(
-        f"{_YOLOV5}/yolov5n.pt", "4f180cf23ba0717ada0badd6c685026d73d48f184d00fc159c2641284b2ac0a3"
-    ),
+    "yolov5n.pt": Known(f"{_YOLOV5}/yolov5n.pt", "4f180cf23ba0717ada0badd6c685026d73d48f184d00fc159c2641284b2ac0a3"),
     "yolov5s.pt": Known(f"{_YOLOV5}/yolov5s.pt"),
     "yolov5m.pt": Known(f"{_YOLOV5}/yolov5m.pt"),
     "yolov3.weights": Known("https://pjreddie.com/media/files/yolov3.weights"),

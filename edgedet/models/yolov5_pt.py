@@ -23,9 +23,7 @@ _LAYER_CLASSES = re.compile(
     r"|torch\.nn\.modules\.\w+\.(Conv2d|BatchNorm2d|SiLU|MaxPool2d|Upsample|Sequential|ModuleList)"
 )
 # Training also stores scores and options, which nothing here reads.
-_BOOKKEEPING = re.compile(
-    r"numpy\.(_?core\.multiarray\.(_reconstruct|scalar)|ndarray|dtype)|pathlib\.[\w.]*Path"
-)
+_BOOKKEEPING = re.compile(r"numpy\.(_?core\.multiarray\.(_reconstruct|scalar)|ndarray|dtype)|pathlib\.[\w.]*Path")
 _ROLES = {
     0: "stem",
     1: "backbone.p2.down",
@@ -111,24 +109,19 @@ def _unpickle(path: Path) -> Any:
         raise damaged
     try:
         wanted = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        refused = [
-            name for name in wanted if not (_LAYER_CLASSES.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
-        ]
+        refused = [name for name in wanted if not (_LAYER_CLASSES.fullmatch(name) or _BOOKKEEPING.fullmatch(name))]
         if refused:
             raise EdgedetError(
                 f"{path} asks for {abridged(sorted(refused), 3)}, which a YOLOv5 v6 or v7 detector does not "
                 "need, so it was not loaded: use a standard YOLOv5 file"
             )
         stand_ins = [
-            (type("StandIn", (_Layer if _LAYER_CLASSES.fullmatch(name) else _Ignored,), {}), name)
-            for name in wanted
+            (type("StandIn", (_Layer if _LAYER_CLASSES.fullmatch(name) else _Ignored,), {}), name) for name in wanted
         ]
         with torch.serialization.safe_globals(list(stand_ins)):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        raise EdgedetError(
-            f"{path} was not loaded ({first_line(error)}): use a standard YOLOv5 file"
-        ) from None
+        raise EdgedetError(f"{path} was not loaded ({first_line(error)}): use a standard YOLOv5 file") from None
     except (RuntimeError, ValueError, EOFError):
         raise damaged from None
 

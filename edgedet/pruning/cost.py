@@ -49,12 +49,8 @@ class CostModel:
         return cls(1e-9, dict.fromkeys(get_args(Activation), 0.0), 0.0, alignment)
 
     def ms(self, layer: LayerShape) -> float:
-        inputs, outputs = (
-            -(-count // self.alignment) * self.alignment for count in (layer.inputs, layer.outputs)
-        )
-        inputs = (
-            layer.inputs if layer.inputs <= 4 else inputs
-        )  # runtimes have a kernel of its own for the image
+        inputs, outputs = (-(-count // self.alignment) * self.alignment for count in (layer.inputs, layer.outputs))
+        inputs = layer.inputs if layer.inputs <= 4 else inputs  # runtimes have a kernel of its own for the image
         return (
             layer.pixels * outputs * (inputs * layer.taps * self.multiply_add + self.output[layer.activation])
             + self.call
@@ -72,18 +68,14 @@ def layer_shapes(network: Network, size: tuple[int, int]) -> dict[nn.Module, Lay
         places = inputs[0] if isinstance(layer, nn.ConvTranspose2d) else output
         pixels[layer] += places.numel() // layer.get_parameter("weight").shape[0]
 
-    weighted = [
-        layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear)
-    ]
+    weighted = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear)]
     hooks = [layer.register_forward_hook(count) for layer in weighted]
     with torch.no_grad():
         network.eval()(torch.zeros(1, 3, *size, device=weighted[0].weight.device))
     for hook in hooks:
         hook.remove()
     activations = {
-        block.conv: _ACTIVATIONS.get(type(block.act))
-        for block in network.modules()
-        if isinstance(block, Conv)
+        block.conv: _ACTIVATIONS.get(type(block.act)) for block in network.modules() if isinstance(block, Conv)
     }
     return {
         layer: LayerShape(
@@ -99,6 +91,4 @@ def layer_shapes(network: Network, size: tuple[int, int]) -> dict[nn.Module, Lay
 
 def gflops(network: Network, size: tuple[int, int]) -> float:
     """Twice the multiply-adds of the weighted layers, in billions."""
-    return (
-        sum(2 * s.inputs * s.outputs * s.taps * s.pixels for s in layer_shapes(network, size).values()) / 1e9
-    )
+    return sum(2 * s.inputs * s.outputs * s.taps * s.pixels for s in layer_shapes(network, size).values()) / 1e9

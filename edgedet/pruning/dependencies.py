@@ -36,11 +36,7 @@ class ChannelGroups:
         self.roots = []
         claimed: set[nn.Module] = set()
         for layer in network.modules():
-            if (
-                isinstance(layer, nn.Conv2d | nn.Linear)
-                and layer in self._graph.module2node
-                and layer not in claimed
-            ):
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer in self._graph.module2node and layer not in claimed:
                 writers = set(self.writers(layer))
                 claimed |= writers
                 if not writers & fixed:
@@ -62,9 +58,7 @@ class ChannelGroups:
         self._group(root, channels).prune()
 
     def _group(self, root: nn.Module, channels: list[int]) -> Any:
-        return self._graph.get_pruning_group(
-            root, self._graph.get_pruner_of_module(root).prune_out_channels, channels
-        )
+        return self._graph.get_pruning_group(root, self._graph.get_pruner_of_module(root).prune_out_channels, channels)
 
 
 @contextmanager

@@ -10,9 +10,7 @@ from edgedet.models.network import to_network_input
 from edgedet.training.loader import Batch
 
 
-def gate_gradients(
-    loss: nn.Module, layers: Sequence[nn.Module], batches: Iterable[Batch]
-) -> dict[nn.Module, Tensor]:
+def gate_gradients(loss: nn.Module, layers: Sequence[nn.Module], batches: Iterable[Batch]) -> dict[nn.Module, Tensor]:
     """For each layer, (images, channels): how the loss changes as each output channel is scaled, image by image.
 
     Summed over a set of channels and squared, a row estimates the loss that removing the set adds.

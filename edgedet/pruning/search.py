@@ -73,8 +73,7 @@ class Pruner:
         """Hard-swish is so near SiLU and Mish that fine-tuning recovers it. So it goes first, largest maps first."""
         shapes = layer_shapes(self._network, self._size)
         savings = {
-            f"{name}.act": self._cost.ms(shape)
-            - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
+            f"{name}.act": self._cost.ms(shape) - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
             for name, block in self._network.named_modules()
             if isinstance(block, Conv) and (shape := shapes[block.conv]).activation in ("silu", "mish")
         }
@@ -108,9 +107,7 @@ class Pruner:
         """Each group's weakest aligned set of channels, and each residual bottleneck."""
         shapes = layer_shapes(self._network, self._size)
         gated = {root: _gate_layers(groups.writers(root)) for root in groups.roots}
-        blocks = [
-            block for block in self._network.modules() if isinstance(block, Bottleneck) and block.shortcut
-        ]
+        blocks = [block for block in self._network.modules() if isinstance(block, Bottleneck) and block.shortcut]
         layers = {
             *(layer for found in gated.values() for layer in found),
             *(block.expand.bn for block in blocks),
@@ -129,9 +126,7 @@ class Pruner:
             ms = self._cost.ms(shapes[block.reduce.conv]) + self._cost.ms(shapes[block.expand.conv])
             yield _Cut(float(gradients[block.expand.bn].square().mean(0).sum()) / ms, ms, block, [])
 
-    def _saving(
-        self, shapes: dict[nn.Module, LayerShape], members: list[tuple[nn.Module, bool, int]]
-    ) -> float:
+    def _saving(self, shapes: dict[nn.Module, LayerShape], members: list[tuple[nn.Module, bool, int]]) -> float:
         narrowed: dict[nn.Module, LayerShape] = {}
         for layer, writes, count in members:
             if layer in shapes:
@@ -147,9 +142,7 @@ class Pruner:
     def _settle(self) -> None:
         """Measure the batch norms' statistics anew, which undoes the shift that a cut causes."""
         device = next(self._network.parameters()).device
-        images = (
-            to_network_input(batch.images.to(device)) for batch in islice(self._batches, _SETTLING_BATCHES)
-        )
+        images = (to_network_input(batch.images.to(device)) for batch in islice(self._batches, _SETTLING_BATCHES))
         torch.optim.swa_utils.update_bn(images, self._network)
 
 

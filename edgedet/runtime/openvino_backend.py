@@ -18,16 +18,12 @@ class OpenVinoBackend:
         if options.threads:
             config["INFERENCE_NUM_THREADS"] = options.threads
         if options.digest:
-            cache = cache_folder("openvino") / fingerprint(
-                options.digest, os.environ.get("ONEDNN_MAX_CPU_ISA")
-            )
+            cache = cache_folder("openvino") / fingerprint(options.digest, os.environ.get("ONEDNN_MAX_CPU_ISA"))
             with suppress(OSError):  # a read-only home costs start-up time and nothing else
                 cache.mkdir(parents=True, exist_ok=True)
                 config["CACHE_DIR"] = str(cache)
         core = openvino.Core()
-        model = core.compile_model(
-            graph if isinstance(graph, Path) else core.read_model(graph), "CPU", config
-        )
+        model = core.compile_model(graph if isinstance(graph, Path) else core.read_model(graph), "CPU", config)
         self._request = model.create_infer_request()
         self.input = self._request.get_input_tensor().data
         self._outputs = [tensor.data for tensor in self._request.output_tensors]

@@ -19,9 +19,7 @@ def open_variant(bundle: Bundle, variant: Variant, threads: int | None = None) -
     return Pipeline(load_backend(variant.backend, graph, options), bundle.manifest.contract)
 
 
-def usable_variants(
-    bundle: Bundle, backend: str | None = None, precision: str | None = None
-) -> list[Variant]:
+def usable_variants(bundle: Bundle, backend: str | None = None, precision: str | None = None) -> list[Variant]:
     """The variants that can run here. A requested back end or precision is never replaced by another."""
     if backend:
         require_backend(backend)

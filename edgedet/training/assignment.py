@@ -28,9 +28,7 @@ def assign(labels: Tensor, levels: list[Level], height: int, width: int) -> list
     counts = [len(level.anchors) for level in levels]
 
     positives = []
-    for level, chosen, level_anchors in zip(
-        levels, matched.split(counts, 1), anchors.split(counts), strict=True
-    ):
+    for level, chosen, level_anchors in zip(levels, matched.split(counts, 1), anchors.split(counts), strict=True):
         columns, rows = width // level.stride, height // level.stride
         own = (centres / level.stride).long()
         cells = own[:, None]

@@ -40,9 +40,7 @@ def augment(
     return Picture(_recolour(image, spec, random), labels)
 
 
-def _mosaic(
-    pictures: list[Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator
-) -> Picture:
+def _mosaic(pictures: list[Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator) -> Picture:
     """Lay the pictures out, pick a view, and warp only what the view shows, straight into the result."""
     view = np.array(size[::-1])
     cells = np.array(_CELLS[len(pictures)])
@@ -81,10 +79,6 @@ def _recolour(image: np.ndarray, spec: Augment, random: np.random.Generator) -> 
         return image
     hue, saturation, brightness = random.uniform(-reach, reach)
     levels = np.arange(256)
-    table = np.stack(
-        [np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)], axis=1
-    )
-    recoloured = cv2.LUT(
-        cv2.cvtColor(image, cv2.COLOR_BGR2HSV), np.minimum(table, 255).astype(np.uint8)[None]
-    )
+    table = np.stack([np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + brightness)], axis=1)
+    recoloured = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), np.minimum(table, 255).astype(np.uint8)[None])
     return cv2.cvtColor(recoloured, cv2.COLOR_HSV2BGR)

@@ -74,9 +74,7 @@ def _output_gap(learned: Tensor, taught: Tensor) -> Tensor:
     return (gap[:, OBJECTNESS].sum() + (weight * rest).sum()) / (weight.sum() + 1)
 
 
-def _by_size(
-    taps: list[tuple[Tensor, Tensor]], spec: GridOutput
-) -> Iterator[tuple[tuple[Tensor, Tensor], Level]]:
+def _by_size(taps: list[tuple[Tensor, Tensor]], spec: GridOutput) -> Iterator[tuple[tuple[Tensor, Tensor], Level]]:
     return zip(sorted(taps, key=lambda tap: -tap[0].shape[2]), spec.levels, strict=True)
 
 

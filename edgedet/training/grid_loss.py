@@ -30,9 +30,7 @@ class GridLoss(nn.Module):
         box = objectness = classes = images.new_zeros(())
         # Matching has data-dependent shapes, so on a GPU it would stall the queue: labels stay on the CPU.
         assigned = assign(labels, levels, height, width)
-        for output, level, found, balance in zip(
-            outputs, levels, assigned, _BALANCE[len(levels)], strict=True
-        ):
+        for output, level, found, balance in zip(outputs, levels, assigned, _BALANCE[len(levels)], strict=True):
             positives = Positives(*(part.to(images.device, non_blocking=True) for part in found))
             logits = output.reshape(-1, output.shape[-1] // len(level.anchors))
             count = logits.shape[1] - OBJECTNESS - 1
@@ -45,9 +43,7 @@ class GridLoss(nn.Module):
                 wanted = one_hot(positives.labels[:, 1].long(), count).float()
                 box = box + losses.mean()
                 classes = classes + binary_cross_entropy_with_logits(chosen[:, OBJECTNESS + 1 :], wanted)
-            objectness = objectness + balance * binary_cross_entropy_with_logits(
-                logits[:, OBJECTNESS].float(), target
-            )
+            objectness = objectness + balance * binary_cross_entropy_with_logits(logits[:, OBJECTNESS].float(), target)
         gain = _NOMINAL_BATCH * 3 / len(levels)
         return {
             "box": gain * 0.05 * box,
@@ -59,10 +55,6 @@ class GridLoss(nn.Module):
 def decode_boxes(logits: Tensor, positives: Positives, level: Level, exponential: bool) -> Tensor:
     """The differentiable twin of the runner's decoder, which cannot use PyTorch."""
     centre = (level.xy_scale * (logits[:, :2].sigmoid() - 0.5) + 0.5 + positives.cells) * level.stride
-    growth = (
-        logits[:, 2:4].clamp(max=MAX_LOG_SCALE).exp()
-        if exponential
-        else 4 * logits[:, 2:4].sigmoid().square()
-    )
+    growth = logits[:, 2:4].clamp(max=MAX_LOG_SCALE).exp() if exponential else 4 * logits[:, 2:4].sigmoid().square()
     half = growth * positives.anchors / 2
     return torch.cat([centre - half, centre + half], 1)

@@ -25,9 +25,7 @@ class Hardware:
     def half_precision(self) -> torch.dtype | None:
         """The 16-bit type that this device computes natively, if any."""
         if self.device.type == "cuda":
-            return (
-                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-            )
+            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return torch.bfloat16 if self.device.type == "cpu" and native else None
 

@@ -29,9 +29,7 @@ def make_loss(network: Network, spec: TrainSpec) -> nn.Module:
 
 
 class Learner:
-    def __init__(
-        self, network: Network, spec: TrainSpec, hardware: Hardware, teacher: Network | None
-    ) -> None:
+    def __init__(self, network: Network, spec: TrainSpec, hardware: Hardware, teacher: Network | None) -> None:
         self._device = hardware.device
         self._network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._half = hardware.half_precision if spec.amp else None
@@ -75,9 +73,7 @@ class Learner:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
-            return {
-                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
-            }
+            return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
         self._network.load_state_dict(under("network/"))
         self.ema.network.load_state_dict(under("ema/"))

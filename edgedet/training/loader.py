@@ -48,9 +48,7 @@ class TrainingPictures(Dataset[Picture]):
         spec = self.schedule.spec
         random = np.random.default_rng([spec.seed, draw.epoch, draw.position])
         options = (
-            spec.augment
-            if self.schedule.uses_mosaic(draw.epoch)
-            else spec.augment.model_copy(update={"mosaic": 1})
+            spec.augment if self.schedule.uses_mosaic(draw.epoch) else spec.augment.model_copy(update={"mosaic": 1})
         )
         return augment(
             self._picture(draw.index),
@@ -94,10 +92,7 @@ def batches(
                 np.random.default_rng([schedule.spec.seed, epoch]).permutation(len(pictures.samples)), count
             )
             for start in range(rank * schedule.batch, count, processes * schedule.batch):
-                yield [
-                    _Draw(epoch, position, order[position])
-                    for position in range(start, start + schedule.batch)
-                ]
+                yield [_Draw(epoch, position, order[position]) for position in range(start, start + schedule.batch)]
 
     # On a CPU, workers would only take cores from the network.
     default = min(8, usable_cores() // processes - 1) if device.type == "cuda" else 0
@@ -114,9 +109,7 @@ def batches(
 
 def _collate(pictures: list[Picture]) -> Batch:
     labels = [np.insert(picture.labels, 0, index, axis=1) for index, picture in enumerate(pictures)]
-    return Batch(
-        torch.from_numpy(np.stack([p.image for p in pictures])), torch.from_numpy(np.concatenate(labels))
-    )
+    return Batch(torch.from_numpy(np.stack([p.image for p in pictures])), torch.from_numpy(np.concatenate(labels)))
 
 
 def _start_worker(_: int) -> None:

@@ -90,9 +90,7 @@ def _steps(
 
 
 def _finite(learner: Learner) -> bool:
-    return bool(
-        torch.stack([tensor.sum() for tensor in learner.ema.network.state_dict().values()]).isfinite().all()
-    )
+    return bool(torch.stack([tensor.sum() for tensor in learner.ema.network.state_dict().values()]).isfinite().all())
 
 
 def _resume(run: Run, learner: Learner) -> History:
@@ -107,9 +105,7 @@ def _resume(run: Run, learner: Learner) -> History:
 def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: History, started: float) -> None:
     """Complete the last row of `history`, and save. The state goes last, as it marks the epoch as done."""
     row, epoch = history[-1], len(history)
-    line = (
-        f"Epoch {epoch}/{schedule.epochs}: loss {sum(v for k, v in row.items() if k.startswith('loss/')):.3f}"
-    )
+    line = f"Epoch {epoch}/{schedule.epochs}: loss {sum(v for k, v in row.items() if k.startswith('loss/')):.3f}"
     if schedule.evaluates(epoch):
         averaged = replace(run.start, network=learner.ema.network)
         size = fitted_size(averaged.info.imgsz, run.tuning)
@@ -117,9 +113,7 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
         if _best_epoch(history) == epoch:
-            averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(
-                run.folder / BEST
-            )
+            averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(run.folder / BEST)
     row["seconds"] = time.perf_counter() - started
     log_epoch(run.folder, history)
     save_tensors(run.folder / STATE, learner.state(), json.dumps(history))

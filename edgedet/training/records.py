@@ -21,9 +21,7 @@ History = list[dict[str, float]]
 def log_epoch(folder: Path, history: History) -> None:
     """Rewrite the CSV log, and add the newest epoch to TensorBoard's."""
     text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n"
-    )
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in history for key in row)), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: f"{value:.6g}" for key, value in row.items()} for row in history)
     write_text(folder / "log.csv", text.getvalue())

@@ -27,9 +27,7 @@ class Schedule:
     def fit(cls, spec: TrainSpec, images: int, processes: int = 1) -> "Schedule":
         total = spec.batch or spec.effective_batch or (16 if images >= 1000 else 8 if images >= 32 else 4)
         if total % processes:
-            raise EdgedetError(
-                f"a batch of {total} does not divide among {processes} processes: set train.batch"
-            )
+            raise EdgedetError(f"a batch of {total} does not divide among {processes} processes: set train.batch")
         accumulate = max(1, round((spec.effective_batch or total) / total))
         steps = max(1, round(images / (total * accumulate)))
         epochs = min(max(round(_IMAGES_SEEN / images), _LEAST_EPOCHS), _MOST_EPOCHS)

@@ -37,8 +37,7 @@ def ablate(
             raise unknown_name("variant", name, recipe.ablation)
     variants = {name: recipe.variant(name) for name in only or recipe.ablation}
     folders = {
-        name: out / "stages" / f"train-{fingerprint(train_inputs(v, dataset))[:8]}"
-        for name, v in variants.items()
+        name: out / "stages" / f"train-{fingerprint(train_inputs(v, dataset))[:8]}" for name, v in variants.items()
     }
     with open_hardware(device, alone=True):
         claim(out, "ablate", {})
@@ -51,9 +50,7 @@ def ablate(
             model = read_checkpoint(folders[name] / BEST)
             size = fitted_size(model.info.imgsz, samples)
             bundles.append(
-                stack.enter_context(
-                    timing_bundle(model, load_target(THIS_MACHINE), size, dataset.split("train"))
-                )
+                stack.enter_context(timing_bundle(model, load_target(THIS_MACHINE), size, dataset.split("train")))
             )
             cost = {
                 "parameters": sum(p.numel() for p in model.network.parameters()),
@@ -79,7 +76,5 @@ def _as_csv(rows: list[dict[str, Any]]) -> str:
     for row in rows:
         cells = {key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()}
         # A spreadsheet would run a name such as "+P2" as a formula.
-        writer.writerow(
-            cells | {"variant": "'" * row["variant"].lstrip().startswith(tuple("=+-@")) + row["variant"]}
-        )
+        writer.writerow(cells | {"variant": "'" * row["variant"].lstrip().startswith(tuple("=+-@")) + row["variant"]})
     return text.getvalue()

@@ -71,9 +71,7 @@ def measure(
         verdict=sentence,
         notes=[*notes, *manifest.notes],
     )
-    return result, render_report(
-        [result], sample_sheet(open_variant(bundle, taken), samples) if samples else None
-    )
+    return result, render_report([result], sample_sheet(open_variant(bundle, taken), samples) if samples else None)
 
 
 def write_result(folder: Path, result: BenchResult, page: str) -> None:

@@ -70,21 +70,15 @@ def build(job: Job) -> dict[str, Any]:
     if job.recipe.prune.enabled:
         note("Stage: prune")
         pruned = job.stage("prune", trained.name, job.recipe.prune.model_dump(), job.targets[0].model_dump())
-        stages["prune"] = prune(
-            trained / BEST, job.dataset, Goal(job.recipe.prune, job.targets[0]), pruned, job.device
-        )
+        stages["prune"] = prune(trained / BEST, job.dataset, Goal(job.recipe.prune, job.targets[0]), pruned, job.device)
         note("Stage: train the dense model for as many more epochs")
         longer = job.stage("dense", trained.name, job.recipe.prune.epochs)
         stages["dense"] = _train_on(job, trained / BEST, longer)
         models = {"dense model": longer / BEST, "pruned model": pruned / BEST}
 
     note("Stage: export")
-    folder = job.stage(
-        "export", [sha256(path) for path in models.values()], dataset_digest(job.dataset), settings
-    )
-    choice = (
-        claim(folder, "export", {}) or update(folder, result=_export(job, models, stages, folder))["result"]
-    )
+    folder = job.stage("export", [sha256(path) for path in models.values()], dataset_digest(job.dataset), settings)
+    choice = claim(folder, "export", {}) or update(folder, result=_export(job, models, stages, folder))["result"]
     bundle = Bundle.open(folder / choice["chosen"])
     with staged(job.out / "bundle") as copy:
         shutil.copytree(bundle.folder, copy)
@@ -111,11 +105,7 @@ def _train_on(job: Job, model: Path, out: Path) -> dict[str, Any]:
     start = read_checkpoint(model)
     fitting, tuning = tuning_split(job.dataset.split("train"))
     with open_hardware(job.device) as hardware:
-        best = fit(
-            Run(
-                start, fine_tuning_spec(start, job.recipe.prune, len(fitting)), fitting, tuning, out, hardware
-            )
-        )
+        best = fit(Run(start, fine_tuning_spec(start, job.recipe.prune, len(fitting)), fitting, tuning, out, hardware))
         best.network.to(hardware.device)
         return conclude(out, best, job.dataset, {})
 
@@ -148,9 +138,7 @@ def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: P
     drop = budget.judge(detect_all(torch_pipeline(checkpoints["pruned model"], *size), images.tuning)).drop
     if drop <= budget.max_drop:
         pruned_bundle = bundled("pruned", "dense model", "pruned model")
-        verdict = budget.judge(
-            detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning)
-        )
+        verdict = budget.judge(detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning))
         if verdict.breach:
             return shipping("dense", f"with the pruned one, {verdict.breach} on the tuning split")
         drop = verdict.drop

@@ -60,9 +60,7 @@ def export(
             stage_accuracies(bundle, images.validation),
             score(open_variant(bundle, variant), images.validation),
         )
-        summary["within_budget"], summary["verdict"] = verdict(
-            stages, variant.name, deployed, wishes.max_drop
-        )
+        summary["within_budget"], summary["verdict"] = verdict(stages, variant.name, deployed, wishes.max_drop)
         summary["validation"] = {
             name: a.model_dump(mode="json") for name, a in (stages | {variant.name: deployed}).items()
         }
@@ -82,14 +80,10 @@ def calibrate(
     if (out / MANIFEST).exists():
         raise EdgedetError(f"{out} is a bundle: choose another --out")
     source, images = _prepare(model, dataset, shape)
-    calibrator = Calibrator(
-        source.graph, source.contract, [sample.path for sample in images.calibration], profile
-    )
+    calibrator = Calibrator(source.graph, source.contract, [sample.path for sample in images.calibration], profile)
     sensitivity = calibrator.sensitivity()
     with staged_folder(out) as folder:
-        (folder / CALIBRATION_RECORD).write_text(
-            calibrator.record.model_dump_json(indent=1), encoding="utf-8"
-        )
+        (folder / CALIBRATION_RECORD).write_text(calibrator.record.model_dump_json(indent=1), encoding="utf-8")
     record = calibrator.record
     return {
         "record": str(out / CALIBRATION_RECORD),

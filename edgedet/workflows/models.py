@@ -49,20 +49,14 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
     """A bundle's or a checkpoint's pipeline, and the name of what runs it. `samples` shape a checkpoint's input."""
     if path.is_dir() and not (path / "best.safetensors").is_file():
         if options.imgsz or options.device:
-            raise EdgedetError(
-                "a bundle's input size and device are fixed at export: drop --imgsz and --device"
-            )
+            raise EdgedetError("a bundle's input size and device are fixed at export: drop --imgsz and --device")
         bundle = Bundle.open(path)
         variant = fastest_variant(bundle, options.backend, options.precision)
         return open_variant(bundle, variant), variant.name
     if options.backend or options.precision:
-        raise EdgedetError(
-            "--backend and --precision choose among a bundle's variants: export the model first"
-        )
+        raise EdgedetError("--backend and --precision choose among a bundle's variants: export the model first")
     checkpoint = open_checkpoint(path)
     from edgedet.models.torch_backend import choose_device, torch_pipeline
 
     checkpoint.network.to(choose_device(options.device))
-    return torch_pipeline(
-        checkpoint, *input_size(options.imgsz, checkpoint.info.imgsz, samples)
-    ), "pytorch-fp32"
+    return torch_pipeline(checkpoint, *input_size(options.imgsz, checkpoint.info.imgsz, samples)), "pytorch-fp32"

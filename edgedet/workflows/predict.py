@@ -31,9 +31,7 @@ class PredictOptions:
     overwrite: bool = False
 
 
-def predict(
-    model: Path, source: Path, out: Path | None, run: RunOptions, options: PredictOptions
-) -> dict[str, Any]:
+def predict(model: Path, source: Path, out: Path | None, run: RunOptions, options: PredictOptions) -> dict[str, Any]:
     """Write a record per image or frame, and annotated copies. In a folder, unreadable files are listed as skipped."""
     check_thresholds(options.score, options.iou)
     out = out or next(path for n in count(1) if not (path := Path("runs", f"predict-{n}")).exists())
@@ -72,18 +70,14 @@ def _source_files(source: Path, out: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
     files = [
-        f
-        for f in list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
-        if not f.resolve().is_relative_to(out.resolve())
+        f for f in list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if not f.resolve().is_relative_to(out.resolve())
     ]
     if not files:
         raise EdgedetError(f"{source} holds no images or videos: check the path")
     return files
 
 
-def _in_image(
-    pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions
-) -> Iterator[dict[str, Any]]:
+def _in_image(pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions) -> Iterator[dict[str, Any]]:
     image, names = read_image(file), pipeline.contract.class_names
     (found,) = pipeline.detect([image], options.score, options.iou)
     if options.annotate:
@@ -91,9 +85,7 @@ def _in_image(
     yield _record(found, names, image.shape)
 
 
-def _in_video(
-    pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions
-) -> Iterator[dict[str, Any]]:
+def _in_video(pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions) -> Iterator[dict[str, Any]]:
     video, names = VideoFile(file), pipeline.contract.class_names
     frames, again = tee(video)
     with closing(VideoWriter(_with_ending(copy, frozenset({".mp4"}), ".mp4"), video.fps)) as writer:
@@ -117,7 +109,5 @@ def _record(found: Detections, names: list[str], shape: tuple[int, ...]) -> dict
         found.class_ids.tolist(),
         strict=True,
     )
-    detections = [
-        {"class": names[i], "class_id": i, "score": round(score, 4), "xyxy": xyxy} for xyxy, score, i in rows
-    ]
+    detections = [{"class": names[i], "class_id": i, "score": round(score, 4), "xyxy": xyxy} for xyxy, score, i in rows]
     return {"width": shape[1], "height": shape[0], "detections": detections}

@@ -35,7 +35,5 @@ def measure_table(bundle: Bundle, frames: Sequence[Path]) -> LatencyTable:
         network=network_digest(onnx.load(bundle.file(FLOAT_GRAPH))),
         total_ms=timing.total.p50,
         inference_ms=timing.inference.p50,
-        probes=isolated(
-            measure_probes, variant.backend, variant.precision, variant.threads, shape.height, shape.width
-        ),
+        probes=isolated(measure_probes, variant.backend, variant.precision, variant.threads, shape.height, shape.width),
     )

@@ -67,9 +67,7 @@ def prune(
     spec = fine_tuning_spec(source, goal.spec, len(fitting))
     table = validate_stored(LatencyTable, read_json(goal.table), goal.table) if goal.table else None
     if goal.spec.latency_ms and not (table or goal.target.local):
-        raise EdgedetError(
-            f"--latency-ms for {goal.target.name} needs --latency-table: run `edgedet profile` on it"
-        )
+        raise EdgedetError(f"--latency-ms for {goal.target.name} needs --latency-table: run `edgedet profile` on it")
     inputs = {
         "model": sha256(model),
         "data": dataset_digest(dataset),
@@ -84,9 +82,7 @@ def prune(
             cut, achieved = _cut(source, spec, size, fitting, goal, table)
             cut.save(out / _CUT)
             update(out, speed=(speed := asdict(achieved)))
-        best = fit(
-            Run(read_checkpoint(out / _CUT), spec, fitting, tuning, out, hardware, teacher=source.network)
-        )
+        best = fit(Run(read_checkpoint(out / _CUT), spec, fitting, tuning, out, hardware, teacher=source.network))
         best.network.to(hardware.device)
         details = {
             "speed": speed,
@@ -116,9 +112,7 @@ def _cut(
     table: LatencyTable | None,
 ) -> tuple[Checkpoint, Speed]:
     torch.manual_seed(spec.seed)
-    endless = Schedule.fit(
-        spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0}), len(samples)
-    )
+    endless = Schedule.fit(spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0}), len(samples))
     pictures = TrainingPictures(samples, endless, source.info.model.enhance)
     stream = batches(pictures, 1, next(source.network.parameters()).device, 0, 1)
 
@@ -128,9 +122,7 @@ def _cut(
     alignment = goal.target.channel_alignment
     if table:
         if table.network != network_digest(trace(source.network, source.contract(*size).input)):
-            raise EdgedetError(
-                f"{goal.table} was measured on another model or input size: profile this one's bundle"
-            )
+            raise EdgedetError(f"{goal.table} was measured on another model or input size: profile this one's bundle")
         search, rest = pruner(CostModel.fit(table.probes, alignment)), table.total_ms - table.inference_ms
         wanted = goal.spec.latency_ms or table.total_ms / goal.spec.speedup
         search.shrink(max(_LEAST_SHARE, (wanted - rest) / table.inference_ms))

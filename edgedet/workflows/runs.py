@@ -26,22 +26,16 @@ def samples_digest(samples: Sequence[Sample]) -> str:
 
 
 def dataset_digest(dataset: Dataset) -> str:
-    return fingerprint(
-        dataset.class_names, *(samples_digest(dataset.split(name)) for name in ("train", "val"))
-    )
+    return fingerprint(dataset.class_names, *(samples_digest(dataset.split(name)) for name in ("train", "val")))
 
 
-def claim(
-    folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = False
-) -> dict[str, Any] | None:
+def claim(folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = False) -> dict[str, Any] | None:
     """Make `folder` this job's. Returns its result if the same job has already finished there."""
     if (folder / RUN_RECORD).is_file():
         record = read_json(folder / RUN_RECORD)
         if not isinstance(record, dict) or record.get("command") != command:
             raise EdgedetError(f"{folder} holds the output of another command: choose another --out")
-        changed = [
-            key for key in inputs if fingerprint(record["inputs"].get(key)) != fingerprint(inputs[key])
-        ]
+        changed = [key for key in inputs if fingerprint(record["inputs"].get(key)) != fingerprint(inputs[key])]
         if not (overwrite or changed):
             for leftover in folder.glob(".*.partial"):
                 shutil.rmtree(leftover)

@@ -80,9 +80,7 @@ def _starting_point(recipe: Recipe, dataset: Dataset, samples: Sequence[Sample])
     torch.manual_seed(recipe.train.seed)
     network, origin = start_network(spec, dataset.class_names, _weights(recipe))
     imgsz = recipe.train.test_imgsz or recipe.train.imgsz
-    return Checkpoint(
-        network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin)
-    )
+    return Checkpoint(network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin))
 
 
 def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int) -> ModelSpec:
