@@ -1,5 +1,6 @@
 """YOLOv4 (Bochkovskiy et al., 2020), and its form for dim traffic signs: a stride-4 level, no bottom-up path."""
 
+from itertools import pairwise
 from typing import ClassVar
 
 import torch
@@ -82,7 +83,7 @@ class YoloV4(DarknetNetwork):
     def default_anchors(spec: ModelSpec) -> Anchors:
         """Nine anchors do not divide over four levels, so the three finer ones get two each."""
         starts = (0, 2, 4, 6, 9) if spec.p2 else (0, 3, 6, 9)
-        return [_ANCHORS[start:end] for start, end in zip(starts, starts[1:], strict=False)]
+        return [_ANCHORS[start:end] for start, end in pairwise(starts)]
 
     def forward(self, images: Tensor) -> list[Tensor]:
         stages = self.stages(images)

@@ -48,7 +48,6 @@ def open_hardware(name: str | None, alone: bool = False) -> Iterator[Hardware]:
     device = choose_device(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Hardware(device)
         return

@@ -25,7 +25,7 @@ class Schedule:
 
     @classmethod
     def fit(cls, spec: TrainSpec, images: int, processes: int = 1) -> "Schedule":
-        total = spec.batch or spec.effective_batch or (16 if images >= 1000 else 8 if images >= 32 else 4)
+        total = spec.batch or spec.effective_batch or (16 if images >= 400 else 8 if images >= 32 else 4)
         if total % processes:
             raise EdgedetError(f"a batch of {total} does not divide among {processes} processes: set train.batch")
         accumulate = max(1, round((spec.effective_batch or total) / total))

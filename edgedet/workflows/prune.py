@@ -35,6 +35,7 @@ _CUT = "cut.safetensors"
 _CONFIRMATIONS = 6
 _MARGIN = 0.01  # of the time, so that a goal that was just met does not hang on timing noise
 _LEAST_SHARE = 0.1
+_FINE_TUNING_RATE = 0.4
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,16 @@ def prune(
 
 
 def fine_tuning_spec(source: Checkpoint, spec: PruneSpec, images: int) -> TrainSpec:
-    """The model's own training settings, by default for half as many epochs."""
+    """The model's own training settings at a gentler rate, by default for half as many epochs."""
     trained = source.info.training or TrainSpec(imgsz=source.info.imgsz)
-    epochs = spec.epochs or max(1, Schedule.fit(trained, images).epochs // 2)
-    return trained.model_copy(
-        update={"epochs": epochs, "warmup_epochs": None, "warmup_iterations": None, "seed": trained.seed + 1}
-    )
+    changes = {
+        "epochs": spec.epochs or max(1, Schedule.fit(trained, images).epochs // 2),
+        "lr": trained.lr * _FINE_TUNING_RATE,
+        "warmup_epochs": None,
+        "warmup_iterations": None,
+        "seed": trained.seed + 1,
+    }
+    return trained.model_copy(update=changes)
 
 
 def _cut(
