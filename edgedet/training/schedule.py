@@ -8,7 +8,7 @@ from edgedet.core.recipe import TrainSpec
 
 _IMAGES_SEEN = 40_000  # by default, within the bounds on epochs
 _LEAST_EPOCHS, _MOST_EPOCHS = 30, 300
-_EVALUATIONS = 20
+_EVALUATIONS = 10
 
 
 @dataclass(frozen=True)
