@@ -63,9 +63,8 @@ def race(sides, rounds=9):
         blocks = [{name: _block(worker) for name, worker in workers.items()} for _ in range(rounds)]
     return {
         name: {
-            "ms": statistics.median(ms for block in blocks for ms in block[name]["ms"]),
-            "rounds": [statistics.median(block[name]["ms"]) for block in blocks],
-            "peak_mib": blocks[-1][name]["peak_mib"],
+            "ms": statistics.median(ms for block in blocks for ms in block[name]),
+            "rounds": [statistics.median(block[name]) for block in blocks],
         }
         for name in sides
     }

@@ -30,7 +30,7 @@ def main(video, factory, options):
     detect = getattr(import_module(module), function)(**json.loads(options))
     for _ in sys.stdin:
         time.sleep(0.25)  # the other side's threads spin for a moment after its turn
-        print(json.dumps({"ms": timed_pass(detect, video), "peak_mib": peak_mib()}), file=answers, flush=True)
+        print(json.dumps(timed_pass(detect, video)), file=answers, flush=True)
 
 
 def timed_pass(detect, video):

@@ -30,7 +30,8 @@ def verdict(stages: dict[str, Accuracy], name: str, deployed: Accuracy, max_drop
     """Whether a variant keeps to the budget, and a sentence saying so. None where parity means nothing."""
     stage, source = next(iter(stages.items()))
     drop = source.drop_to(deployed)
-    change = f"{name} scores {deployed.map or 0:.1f} mAP, {abs(drop):.2f} points {'below' if drop > 0 else 'above'} the {stage}"
+    direction = "below" if drop > 0 else "above"
+    change = f"{name} scores {deployed.map or 0:.1f} mAP, {abs(drop):.2f} points {direction} the {stage}"
     if drop > max_drop:
         return False, f"{change}: over the budget of {max_drop:g}."
     if (source.map50 or 0) < WORKING_MAP50:

@@ -41,9 +41,8 @@ def scene(random: np.random.Generator, height: int, width: int) -> tuple[np.ndar
         taken = np.vstack([taken, box])
         hue = (_HUES[class_id] + random.integers(-12, 13)) % 180
         _draw_shape(image, class_id, box[0], _bgr(hue, random.integers(160, 256), random.integers(170, 256)))
-        rows.append(
-            f"{class_id} {(left + side / 2) / width:.6f} {(top + side / 2) / height:.6f} {side / width:.6f} {side / height:.6f}\n"
-        )
+        fractions = np.array([left + side / 2, top + side / 2, side, side]) / ([width, height] * 2)
+        rows.append("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(class_id, *fractions))
     return cv2.add(image, random.integers(0, 14, image.shape, np.uint8)), rows
 
 

@@ -1,4 +1,4 @@
-"""IoU-based box losses: GIoU (Rezatofighi et al., 2019), DIoU and CIoU (Zheng et al., 2020), EIoU (Zhang et al., 2022)."""
+"""Box losses: GIoU (Rezatofighi et al., 2019), DIoU and CIoU (Zheng et al., 2020), EIoU (Zhang et al., 2022)."""
 
 import math
 

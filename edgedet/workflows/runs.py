@@ -42,7 +42,8 @@ def claim(folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = 
             return record.get("result")
         if not overwrite and (any(folder.glob("*.safetensors")) or "result" in record):
             raise EdgedetError(
-                f"{folder} holds a run with other inputs ({', '.join(changed)}): choose another --out, or pass --overwrite"
+                f"{folder} holds a run with other inputs ({', '.join(changed)}): "
+                "choose another --out, or pass --overwrite"
             )
         for weights in folder.glob("*.safetensors"):
             if weights.stem in ("best", "resume", "cut"):
