@@ -156,9 +156,8 @@ def prune(
         speed = result["speed"]
         latency = f", {speed['latency_ms']:.2f} ms" if speed["latency_ms"] else ""
         print("Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}".format(*result["parameters"], *result["gflops"]))
-        print(
-            f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {'met' if speed['met'] else 'missed'}."
-        )
+        outcome = "met" if speed["met"] else "missed"
+        print(f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {outcome}.")
 
     result = prune(checkpoint, dataset, Goal(spec, profile, latency_table), out, device, overwrite)
     output.finish(

@@ -1,0 +1,42 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("eval {tmp}/no.pt --data {data}", "does not exist"),
+        ("eval {tmp}/junk.pt --data {data}", "damaged"),
+        ("eval {tmp}/junk.safetensors --data {data}", "damaged"),
+        ("eval {tmp}/junk.mp4 --data {data}", "not a model"),
+        ("eval {bundle} --data {tmp}/no.yaml", "does not exist"),
+        ("eval {bundle} --data {tmp}/junk.yaml", "not UTF-8"),
+        ("eval {bundle} --data {tmp}/junk.pt", "not a dataset"),
+        ("eval {bundle} --data {pets}", "differ from the model's"),
+        ("eval {bundle} --data {data} --classes disk", "did you mean 'disc'"),
+        ("eval {bundle} --data {data} --split test", "no test images"),
+        ("eval {bundle} --data {data} --imgsz 320", "fixed at export"),
+        ("export {model} --data {pets} --out {tmp}/out", "differ from the model's"),
+        ("export {model} --target cpus --out {tmp}/out", "did you mean 'cpu'"),
+        ("export {model} --out {tmp}/junk.pt/out", "junk.pt"),
+        ("predict {bundle} {tmp}/junk.mp4 --out {tmp}/out", "not a video"),
+        ("predict {tmp} {data} --out {tmp}/out", "not a bundle"),
+        ("bench {bundle} --source {tmp}/no.mp4 --out {tmp}/out", "does not exist"),
+        ("report {tmp}/junk.pt --out {tmp}/out", "not UTF-8"),
+        ("train yolov5n --data {data} --set train.epoch=1 --out {tmp}/out", "did you mean 'train.epochs'"),
+        ("train yolov5n --data {data} --weights {tmp}/no.pt --out {tmp}/out", "--weights none"),
+        ("train demo --data {data} --device abacus --out {tmp}/out", "cannot use --device abacus"),
+        ("build yolov5n --data {data} --weights {tmp}/junk.pt --out {tmp}/built", "damaged"),
+        ("prune {model} --data {data} --speedup 0.5 --out {tmp}/out", "greater than 1"),
+    ],
+)
+def test_one_line_status_2_and_no_output(cli, bundle, trained, scenes, tmp_path, command, words):
+    for suffix in ("pt", "safetensors", "yaml", "mp4"):
+        (tmp_path / f"junk.{suffix}").write_bytes(bytes(range(255, 0, -1)))
+    pets = scenes.with_name("pets.yaml")
+    pets.write_text(scenes.read_text().replace("disc", "dog"))
+    arguments = [
+        part.format(tmp=tmp_path, data=scenes, bundle=bundle, model=trained, pets=pets) for part in command.split()
+    ]
+    outcome = cli(*arguments)
+    assert outcome.refused(words), outcome
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,108 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import openvino
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgedet import EdgedetError
+from edgedet.bench.scoring import detect_all
+from edgedet.core.bundle import Bundle
+from edgedet.core.profiles import CalibrationProfile
+from edgedet.export import calibrator as calibrator_module
+from edgedet.export.calibrator import Calibrator
+from edgedet.export.quantize import weight_scales
+from edgedet.export.ranges import Histogram
+from edgedet.metrics.budget import Budget
+from edgedet.runtime.backends import float_backend
+from edgedet.runtime.pipeline import Pipeline
+
+
+def test_range_methods_against_numpy():
+    values = np.random.default_rng(0).laplace(1, 1, (8, 30_000)).astype(np.float32)
+    histogram = Histogram()
+    for batch in values:
+        histogram.add(batch)
+
+    def chosen(**settings):
+        return histogram.choose_range(CalibrationProfile(name="test", **settings))
+
+    def error(low, high):
+        step = (high - low) / 255
+        return np.mean((np.rint((np.clip(values, low, high) - low) / step) * step + low - values) ** 2)
+
+    assert chosen(method="minmax") == (values.min(), values.max())
+    assert chosen(method="percentile", percentile=99.9) == pytest.approx(np.percentile(values, [0.1, 99.9]), rel=0.01)
+    shares = np.linspace(0.5, 1, 11)
+    assert error(*chosen(method="mse")) < 1.01 * min(error(values.min() * s, values.max() * s) for s in shares)
+
+
+@given(st.integers(0, 999), st.sampled_from([3, 4, 16]))
+def test_no_pair_of_products_overflows_16_bits(seed, channels):
+    weight = np.random.default_rng(seed).normal(size=(4, channels, 3, 3))
+    integers = np.rint(weight / weight_scales(weight)[:, None, None, None]).transpose(0, 2, 3, 1).reshape(4, -1)
+    pairs = np.stack([integers[:, 0:-1:2], integers[:, 1::2]])
+    assert 255 * max(np.maximum(pairs, 0).sum(0).max(), -np.minimum(pairs, 0).sum(0).min()) <= 32767
+    assert np.abs(integers).max(axis=1).min() >= 63
+
+
+def test_a_processor_without_vnni_gives_the_same_accuracy(bundle, scenes, cli):
+    arguments = ["eval", bundle, "--data", scenes, "--backend", "openvino", "--precision", "int8", "--json"]
+    limited = subprocess.check_output(
+        [sys.executable, "-m", "edgedet", *arguments], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    )
+    assert json.loads(limited)["map"] == pytest.approx(cli(*arguments).json["map"], abs=0.5)
+
+
+def test_openvino_runs_every_convolution_in_integers_and_gives_float_outputs(bundle):
+    model = openvino.Core().compile_model(bundle / "openvino-int8.onnx", "CPU")
+    layers = [layer.get_rt_info() for layer in model.get_runtime_model().get_ops()]
+    precisions = [info["runtimePrecision"].astype(str) for info in layers if info["layerType"] == "Convolution"]
+    assert len(precisions) == 60 and set(precisions) <= {"u8", "i8"}
+    graph = onnx.load(bundle / "openvino-int8.onnx").graph
+    producers = {node.output[0]: node for node in graph.node}
+    assert {producers[producers[output.name].input[0]].op_type for output in graph.output} == {"Conv"}
+
+
+class TestCalibrator:
+    @pytest.fixture
+    def make(self, bundle, dataset):
+        model, contract = onnx.load(bundle / "float.onnx"), Bundle.open(bundle).manifest.contract
+        paths = [sample.path for sample in dataset.split("train")[:8]]
+        return lambda images=paths, **settings: Calibrator(
+            model, contract, images, CalibrationProfile(name="t", **settings)
+        )
+
+    def test_the_cache_follows_content(self, make, dataset, tmp_path, monkeypatch):
+        calls, calibrate = [], calibrator_module.calibrate
+        monkeypatch.setattr(calibrator_module, "calibrate", lambda *given: calls.append(1) or calibrate(*given))
+        first, second = (sample.path for sample in dataset.split("val")[:2])
+        image = tmp_path / "image.jpg"
+        shutil.copy(first, image)
+        assert make([image]).record == make([first]).record and len(calls) == 1
+        make([image], method="minmax")
+        shutil.copy(second, image)
+        assert make([image]).record != make([first]).record and len(calls) == 3
+
+    def test_a_harmful_layer_is_found_and_returned_to_float(self, make, bundle, dataset):
+        calibrator, samples = make(images=[sample.path for sample in dataset.split("train")[:32]]), dataset.split("val")
+        record, victim = calibrator.record, "/net/p2/down/conv/Conv"
+        calibrator.record = record.model_copy(
+            update={"ranges": record.ranges | {"/net/stem/act/Mul_output_0": (0, 3000)}}
+        )
+        pipeline = Pipeline(float_backend(bundle / "float.onnx"), Bundle.open(bundle).manifest.contract)
+        graph = calibrator.int8_graph(
+            "openvino", Budget(samples, detect_all(pipeline, samples), dataset.class_names, 4)
+        )
+        assert (graph.float_layers, graph.verdict.breach) == ([victim], None)
+
+    def test_a_profile_can_keep_layers_in_float(self, make):
+        assert make(keep_float=["*/stem/*"]).int8_graph("onnxruntime", None).float_layers == ["/net/stem/conv/Conv"]
+        with pytest.raises(EdgedetError, match="matches no layer"):
+            make(keep_float=["stme"])

@@ -1,0 +1,129 @@
+"""What every recipe's network must do, at a narrow width."""
+
+import numpy as np
+import pytest
+import torch
+
+from edgedet.bench.scoring import score
+from edgedet.core.images import read_image
+from edgedet.core.profiles import load_calibration_profile
+from edgedet.core.recipe import load_recipe
+from edgedet.core.settings import builtin
+from edgedet.export.calibration import calibrate
+from edgedet.export.placement import RULES
+from edgedet.export.quantize import quantize
+from edgedet.models.checkpoint import Checkpoint, CheckpointInfo, read_checkpoint
+from edgedet.models.families import build_network
+from edgedet.models.torch_backend import torch_pipeline
+from edgedet.models.tracing import trace
+from edgedet.pruning.cost import CostModel, layer_shapes
+from edgedet.pruning.search import Pruner
+from edgedet.runtime.backends import load_backend
+from edgedet.runtime.pipeline import Pipeline
+from edgedet.training.hardware import Hardware
+from edgedet.training.learner import Learner
+from edgedet.training.loader import Batch, TrainingPictures, batches
+from edgedet.training.schedule import Schedule
+
+SIZE = (64, 96)
+CPU = torch.device("cpu")
+QUICK = ["st-yolov5n", "yolov3-crs", "yolov4-msrcr", "faster-rcnn-uav"]
+OTHERS = ["yolov5n", "yolov3", "yolov3-spp", "yolov3-cr", "yolov4", "faster-rcnn", "st-yolov5"]
+STILL = "train.augment={mosaic: 1, scale: 0, translate: 0, mirror: false, hue: 0, saturation: 0, brightness: 0}"
+
+
+def narrow(name):
+    recipe = load_recipe(name)
+    smaller = {
+        "yolov5": [f"model.width={recipe.model.width / 2}"],
+        "faster-rcnn": ["model.width=0.125", "model.proposals=30", "train.regions=32", "train.lr=0.001"],
+    }.get(recipe.model.family, ["model.width=0.125", "model.depth=0.2"])
+    if recipe.model.backbone == "resnet50" and recipe.model.family == "faster-rcnn":
+        smaller.append("model.backbone=resnet18")
+    return load_recipe(name, ["train={imgsz: 96, batch: 4, epochs: 150, lr: 0.006, class_gain: 0.1}", STILL, *smaller])
+
+
+def stream_of(recipe, samples):
+    return batches(
+        TrainingPictures(samples, Schedule.fit(recipe.train, len(samples)), recipe.model.enhance), 1, CPU, 0, 1
+    )
+
+
+def test_every_architecture_is_covered():
+    covered = [load_recipe(name).model for name in QUICK + OTHERS]
+    shipped = [load_recipe(name).model for name in builtin("recipes")]
+    sizes = {"width", "depth", "anchors", "proposals"}
+    assert {m.model_dump_json(exclude=sizes) for m in shipped} == {m.model_dump_json(exclude=sizes) for m in covered}
+
+
+@pytest.fixture(scope="module", params=[*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)])
+def recipe(request):
+    return narrow(request.param)
+
+
+@pytest.fixture(scope="module")
+def samples(dataset):
+    return dataset.split("train")[:4]
+
+
+@pytest.fixture(scope="module")
+def overfitted(recipe, samples, dataset):
+    torch.manual_seed(0)
+    learner = Learner(build_network(recipe.model, 3), recipe.train, Hardware(CPU), None)
+    schedule = Schedule.fit(recipe.train, len(samples))
+    for step, batch in enumerate(stream_of(recipe, samples)):
+        learner.update([batch], step, schedule.learning_rate(step))
+    return Checkpoint(
+        learner.ema.network, CheckpointInfo(model=recipe.model, class_names=dataset.class_names, imgsz=96)
+    )
+
+
+def test_overfits_a_few_images(overfitted, samples):
+    assert score(torch_pipeline(overfitted, *SIZE), samples).map50 > 85
+
+
+def test_images_with_no_objects_train(recipe):
+    learner = Learner(build_network(recipe.model, 3), recipe.train, Hardware(CPU), None)
+    empty = Batch(torch.randint(0, 256, (2, *SIZE, 3), dtype=torch.uint8), torch.empty(0, 6))
+    losses = learner.update([empty], 0, 1e-3)
+    assert losses["objectness"] > 0 and all(loss.isfinite() for loss in losses.values())
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, backend):
+    contract, images = overfitted.contract(*SIZE, batch=2), [read_image(sample.path) for sample in samples[:3]]
+    graph = trace(overfitted.network, contract.input)
+    exported = Pipeline(load_backend(backend, graph.SerializeToString()), contract)
+    for ours, source in zip(
+        *(p.detect(images, 0.25, 0.45) for p in (exported, torch_pipeline(overfitted, *SIZE))), strict=True
+    ):
+        order, source_order = np.argsort(ours.xyxy.sum(1)), np.argsort(source.xyxy.sum(1))
+        assert len(source) and ours.xyxy[order] == pytest.approx(source.xyxy[source_order], abs=0.02)
+        assert ours.scores == pytest.approx(source.scores, abs=1e-3)
+
+    record = calibrate(graph, contract.input, [sample.path for sample in samples], load_calibration_profile("default"))
+    quantized = quantize(graph, record, RULES[backend])
+    assert score(Pipeline(load_backend(backend, quantized.SerializeToString()), contract), samples).map50 > 75
+
+
+def test_pruning_removes_aligned_channels_and_reloads_from_the_file_alone(overfitted, recipe, samples, tmp_path):
+    pruner = Pruner(overfitted, recipe.train, SIZE, CostModel.from_flops(8), stream_of(recipe, samples))
+    pruner.shrink(0.9)
+    pruner.checkpoint.save(tmp_path / "pruned.safetensors")
+    pruned, images = read_checkpoint(tmp_path / "pruned.safetensors"), torch.rand(1, 3, *SIZE)
+    torch.testing.assert_close(pruned.network(images), pruner.checkpoint.network(images), atol=1e-3, rtol=1e-3)
+
+    before, after = (layer_shapes(checkpoint.network, SIZE) for checkpoint in (overfitted, pruned))
+    widths = {name: before[layer].outputs for name, layer in overfitted.network.named_modules() if layer in before}
+    cut = [
+        after[layer].outputs
+        for name, layer in pruned.network.named_modules()
+        if layer in after and after[layer].outputs != widths[name]
+    ]
+    assert cut and all(width % 8 == 0 for width in cut)
+    assert pruner.share <= 0.9
+
+    losses = Learner(pruned.network, recipe.train, Hardware(CPU), overfitted.network).update(
+        [next(stream_of(recipe, samples))], 0, 1e-4
+    )
+    assert 0 < losses["teacher_features"] < 2

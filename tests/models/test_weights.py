@@ -1,0 +1,175 @@
+import functools
+import http.server
+import os
+import threading
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import save_file
+
+from edgedet import EdgedetError
+from edgedet.core.files import sha256
+from edgedet.core.images import read_image
+from edgedet.core.recipe import load_recipe
+from edgedet.models.checkpoint import read_checkpoint, read_tensors, save_tensors
+from edgedet.models.darknet_weights import read_darknet
+from edgedet.models.families import build_network
+from edgedet.models.loading import load_model, start_network
+from edgedet.models.sources import locate_weights
+from edgedet.models.torch_backend import torch_pipeline
+
+
+class TestYoloV5Files:
+    def test_the_official_file_detects(self, real_data, cli):
+        model, data = real_data / "weights/yolov5n.pt", real_data / "coco/instances_val80.json"
+        assert cli("eval", model, "--data", data, "--imgsz", 320, "--json").json["map50"] > 35
+
+    def test_a_user_trained_file_has_an_average_and_options(self, real_data, tmp_path):
+        from edgedet.models import yolov5_pt
+
+        official = real_data / "weights/yolov5n.pt"
+        source = yolov5_pt._unpickle(official)["model"]
+        average = torch.nn.Sequential()
+        average.model = torch.nn.Sequential(*(self.plain(layer) for layer in source.model.children()))
+        average.yaml, average.stride, average.names = source.yaml, source.stride, {n: f"c{n}" for n in range(80)}
+        options = {"imgsz": 416, "project": tmp_path}
+        stored = {"model": None, "ema": average, "best_fitness": np.array([0.5]), "fit": np.float64(1), "opt": options}
+        torch.save(stored, tmp_path / "last.pt")
+        ours = load_model(tmp_path / "last.pt")
+        assert (ours.info.imgsz, ours.info.class_names[79]) == (416, "c79")
+        torch.testing.assert_close(ours.network.state_dict(), load_model(official).network.state_dict())
+
+    def plain(self, layer):
+        """The same tensors under the same names, in a class that can be pickled here."""
+        copy = torch.nn.Sequential()
+        copy._parameters, copy._buffers = layer._parameters, layer._buffers
+        copy._modules = {name: self.plain(child) for name, child in layer.named_children()}
+        return copy
+
+    def test_a_pickle_that_wants_code_is_refused_unrun(self, tmp_path):
+        class Payload:
+            def __reduce__(self):
+                return os.mkdir, (str(tmp_path / "ran"),)
+
+        torch.save({"model": Payload()}, tmp_path / "bad.pt")
+        with pytest.raises(EdgedetError, match=r"asks for .*mkdir"):
+            load_model(tmp_path / "bad.pt")
+        assert not (tmp_path / "ran").exists()
+
+    def test_a_bare_state_dict_is_named(self, tmp_path):
+        torch.save(torch.nn.Conv2d(1, 1, 1).state_dict(), tmp_path / "other.pt")
+        with pytest.raises(EdgedetError, match="not a standard three-level YOLOv5"):
+            load_model(tmp_path / "other.pt")
+
+    def test_st_yolov5_keeps_the_neck_and_starts_close_to_it(self, real_data):
+        weights = real_data / "weights/yolov5n.pt"
+        source = load_model(weights)
+        full, _ = start_network(load_recipe("st-yolov5n").model, ["x"], weights)
+        for key, tensor in source.network.state_dict().items():
+            assert key.startswith("head.") or torch.equal(full.state_dict()[key], tensor)
+
+        three_levels, _ = start_network(
+            load_recipe("st-yolov5n", ["model.p2=false"]).model, source.info.class_names, weights
+        )
+        image = read_image(real_data / "coco/images/val/000000184324.jpg")
+        before, after = (
+            next(torch_pipeline(type(source)(network, source.info), 320, 448).detect([image], 0.25, 0.45))
+            for network in (source.network, three_levels)
+        )
+        assert len(before) > 3 and after.scores[:3] == pytest.approx(before.scores[:3], abs=0.06)
+
+    def test_weights_of_another_size_are_refused(self, real_data):
+        with pytest.raises(EdgedetError, match=r"fits only 0% of this recipe's backbone.*--weights none"):
+            start_network(load_recipe("yolov5s").model, ["x"], real_data / "weights/yolov5n.pt")
+
+
+class TestDarknetFiles:
+    @staticmethod
+    def write(path, values, header=(0, 2, 5, 0, 0)):
+        path.write_bytes(np.array(header, "<i4").tobytes() + values.astype("<f4").tobytes())
+        return path
+
+    @pytest.mark.parametrize(("recipe", "size"), [("yolov3", 248_007_048), ("yolov4", 257_717_640)])
+    def test_files_of_the_published_size_fill_a_whole_coco_model(self, tmp_path, recipe, size):
+        path = self.write(tmp_path / "whole.weights", np.ones(1))
+        os.truncate(path, size)
+        network, filled = read_darknet(path, load_recipe(recipe).model)
+        assert network.head["p5"].out_channels == 255
+        assert filled == {key for key in network.state_dict() if not key.endswith("num_batches_tracked")}
+
+    @pytest.mark.parametrize("header", [(0, 2, 5, 0, 0), (0, 1, 0, 0)])
+    def test_layout_of_the_first_layer(self, tmp_path, header):
+        path = self.write(tmp_path / "a.conv.1", np.arange(4 * 8 + 8 * 27), header)
+        stem = read_darknet(path, load_recipe("yolov3", ["model.width=0.25"]).model)[0].stem
+        assert [t[0].item() for t in (stem.bn.bias, stem.bn.weight, stem.bn.running_mean, stem.bn.running_var)] == [
+            0,
+            8,
+            16,
+            24,
+        ]
+        assert stem.conv.weight[1, 2, 0, 1] == 32 + 27 + 18 + 1
+
+    def test_a_backbone_file_starts_the_improved_model(self, tmp_path):
+        spec = load_recipe("yolov3-crs", ["model.width=0.25"]).model
+        state = build_network(spec, 1).state_dict()
+        count = sum(t.numel() for key, t in state.items() if key.startswith(("stem.", "backbone.")) and t.ndim)
+        network, _ = start_network(spec, ["a"], self.write(tmp_path / "darknet53.conv.74", np.full(count, 0.5)))
+        assert (network.backbone["p5"].block[-1].expand.conv.weight == 0.5).all()
+        with pytest.raises(EdgedetError, match="fits no yolov3"):
+            start_network(spec, ["a"], self.write(tmp_path / "cut.weights", np.zeros(count - 1)))
+
+
+def test_an_imagenet_backbone_sees_normalised_pixels(tmp_path):
+    torch.manual_seed(0)
+    classifier, images = torchvision.models.resnet18().eval(), torch.rand(1, 3, 64, 64)
+    save_file(classifier.state_dict(), tmp_path / "model.safetensors")
+    spec = load_recipe("faster-rcnn-uav", ["model.backbone=resnet18"]).model
+    body = start_network(spec, ["a"], tmp_path / "model.safetensors")[0].eval().backbone.body
+    normalised = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(images)
+    inner = (..., slice(2, -2), slice(2, -2))  # padding is black here, and the mean colour there
+    expected = classifier.bn1(classifier.conv1(normalised))[inner]
+    torch.testing.assert_close(body.bn1(body.conv1(images))[inner], expected, atol=1e-4, rtol=0)
+    assert torch.equal(body.layer4[1].conv2.weight, classifier.layer4[1].conv2.weight)
+
+
+class TestDownloads:
+    @pytest.fixture
+    def url(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        (tmp_path / "w.pt").write_bytes(b"weights")
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+        with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            yield f"http://127.0.0.1:{server.server_port}/w.pt"
+            server.shutdown()
+
+    def test_a_url_is_fetched_once(self, url, tmp_path):
+        pinned = f"{url}#sha256={sha256(tmp_path / 'w.pt')}"
+        first = locate_weights(pinned)
+        (tmp_path / "w.pt").unlink()
+        assert locate_weights(pinned) == first and first.read_bytes() == b"weights"
+
+    @pytest.mark.parametrize(("ending", "cause"), [("#sha256=00", "expected SHA-256"), ("x?token=secret", "404")])
+    def test_a_failure_names_the_way_out_and_caches_nothing(self, url, ending, cause):
+        for _ in range(2):
+            with pytest.raises(EdgedetError, match=f"{cause}.*--weights none") as error:
+                locate_weights(url + ending)
+            assert "secret" not in str(error.value)
+
+
+class TestCheckpoints:
+    def test_cutting_classes_keeps_the_others_outputs(self, trained):
+        whole, images = read_checkpoint(trained), torch.rand(1, 3, 64, 96)
+        for all_rows, kept in zip(
+            whole.network(images), whole.with_classes(["triangle", "disc"]).network(images), strict=True
+        ):
+            torch.testing.assert_close(
+                kept.unflatten(3, (3, 7)), all_rows.unflatten(3, (3, 8))[..., [0, 1, 2, 3, 4, 7, 5]]
+            )
+
+    def test_a_newer_format_is_refused(self, trained, tmp_path):
+        save_tensors(tmp_path / "new.safetensors", read_tensors(trained)[0], '{"format_version": 2}')
+        with pytest.raises(EdgedetError, match=r"format version 2.*upgrade edgedet"):
+            load_model(tmp_path / "new.safetensors")

@@ -1,0 +1,102 @@
+import csv
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from edgedet.data.synthetic import write_scenes
+from edgedet.models.checkpoint import read_checkpoint
+from edgedet.training import loop
+from edgedet.training.learner import Learner
+
+
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    data = write_scenes(tmp_path_factory.mktemp("few") / "scenes", train=18, val=2, height=64, width=64)
+    settings = ["model={width: 0.125, anchors: default}", "train={imgsz: 64, epochs: 4, batch: 4}"]
+    return ["train", "demo", "--data", str(data), *(part for setting in settings for part in ("--set", setting))]
+
+
+def log(folder):
+    with (folder / "log.csv").open() as file:
+        return [{key: value for key, value in row.items() if key != "seconds"} for row in csv.DictReader(file)]
+
+
+def weights(folder):
+    return read_checkpoint(folder / "best.safetensors").network.state_dict()
+
+
+def test_a_run_leaves_its_records(trained):
+    left = {path.name for path in trained.parent.iterdir()}
+    assert left == {
+        "best.safetensors",
+        "run.json",
+        "log.csv",
+        "tensorboard",
+        "curves.png",
+        "batch.jpg",
+        "predictions.jpg",
+    }
+    assert json.loads((trained.parent / "run.json").read_text())["result"]["validation"]["map50"] > 70
+    assert [row["epoch"] for row in log(trained.parent)] == [str(epoch) for epoch in range(1, 17)]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cli, command, tmp_path):
+    longer = [*command, "--set", "train.epochs=10"]
+    assert cli(*longer, "--out", tmp_path / "whole").status == 0
+    with subprocess.Popen(
+        [sys.executable, "-m", "edgedet", *longer, "--out", tmp_path / "killed"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Epoch 2/"))
+        process.kill()
+    assert "Resuming after epoch" in cli(*longer, "--out", tmp_path / "killed").err
+    assert log(tmp_path / "killed") == log(tmp_path / "whole")
+    torch.testing.assert_close(weights(tmp_path / "killed"), weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def test_a_finished_run_is_kept_and_never_replaced_unasked(cli, command, tmp_path):
+    first = cli(*command, "--out", tmp_path, "--json")
+    stored = (tmp_path / "best.safetensors").read_bytes()
+    again = cli(*command, "--out", tmp_path, "--json")
+    assert again.json == first.json and "Epoch" not in again.err
+    assert cli(*command, "--set", "train.seed=1", "--out", tmp_path).refused("other inputs (schedule)", "--overwrite")
+    assert (tmp_path / "best.safetensors").read_bytes() == stored
+    assert cli(*command, "--set", "train.seed=1", "--out", tmp_path, "--overwrite").status == 0
+    assert (tmp_path / "best.safetensors").read_bytes() != stored
+
+
+def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, command, tmp_path, monkeypatch):
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda self, b, step, lr: update(self, b, step, lr if step < 8 else 1e38))
+    assert cli(*command, "--out", tmp_path).refused("non-finite in epoch 3", "epoch 2 are intact")
+    assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(cli, command, tmp_path, monkeypatch):
+    score, figures = loop.score, iter([1.0, 5.0, 4.0, 3.0, 9.0])
+    monkeypatch.setattr(loop, "score", lambda *given: score(*given).model_copy(update={"map": next(figures)}))
+    result = cli(*command, "--set", "train={epochs: 9, patience: 2}", "--out", tmp_path, "--json").json
+    assert (result["epochs"], len(log(tmp_path))) == (2, 4)
+
+
+def test_two_processes_train_as_one_that_accumulates(cli, command, tmp_path):
+    """Each process sees the batch that the single one accumulates, so even the batch norms agree."""
+    exact = [*command, "--set", "train={epochs: 1, amp: false, optimizer: sgd, lr: 0.01}"]
+    assert cli(*exact, "--set", "train={batch: 2, effective_batch: 4}", "--out", tmp_path / "one").status == 0
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    arguments = [f"--master-port={port}", "-m", "edgedet", *exact, "--out", tmp_path / "two", "--json"]
+    printed = subprocess.run([*launcher, *arguments], stdout=subprocess.PIPE, check=True).stdout
+    assert json.loads(printed)["epochs"] == 1
+    one, two = (
+        dict(read_checkpoint(tmp_path / name / "best.safetensors").network.named_parameters())
+        for name in ("one", "two")
+    )
+    torch.testing.assert_close(two, one, atol=2e-3, rtol=0)
+    assert float(log(tmp_path / "two")[0]["loss/box"]) == pytest.approx(
+        float(log(tmp_path / "one")[0]["loss/box"]), rel=1e-3
+    )

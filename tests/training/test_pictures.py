@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgedet.core.letterbox import PAD_VALUE
+from edgedet.core.recipe import Augment, TrainSpec, load_recipe
+from edgedet.training.augment import Picture, augment
+from edgedet.training.loader import TrainingPictures, _Draw
+from edgedet.training.schedule import Schedule
+
+
+@given(st.integers(0, 9999), st.sampled_from([1, 4, 9]))
+def test_labels_follow_the_pixels(seed, mosaic):
+    random = np.random.default_rng(seed)
+
+    def draw():
+        height, width = random.integers(50, 97, 2)
+        left, top, class_id = random.integers(2, 20), random.integers(2, 20), random.integers(3)
+        image = np.zeros((height, width, 3), np.uint8)
+        image[top : top + 24, left : left + 20, class_id] = 255
+        return Picture(image, np.array([[class_id, left, top, left + 20, top + 24]], np.float32))
+
+    image, labels = augment(draw(), draw, (64, 96), Augment(mosaic=mosaic, hue=0, saturation=0, brightness=0), random)
+    assert image.shape == (64, 96, 3)
+    for class_id, *xyxy in labels:
+        left, top, right, bottom = np.rint(xyxy).astype(int)
+        lit = np.pad(image[..., int(class_id)] > 127, 2)[top : bottom + 4, left : right + 4]
+        assert lit[3:-3, 3:-3].all() and lit[2:-2, 2:-2].mean() > 0.6
+
+
+def test_mosaic_nine_shows_more_images_than_mosaic_four():
+    def most_seen(mosaic):
+        random, counter = np.random.default_rng(0), iter(range(10**6))
+
+        def draw():
+            return Picture(np.zeros((32, 32, 3), np.uint8), np.array([[next(counter), 0, 0, 32, 32]], np.float32))
+
+        return max(len(augment(draw(), draw, (96, 96), Augment(mosaic=mosaic), random).labels) for _ in range(20))
+
+    assert (most_seen(4), most_seen(9)) == (4, 9)
+
+
+def test_ignored_regions_are_greyed_out_apart_from_their_targets(dataset):
+    sample = replace(dataset.split("train")[0], ignore_xyxy=np.array([[0, 0, 96, 64]], np.float32))
+    still = Augment(mosaic=1, scale=0, translate=0, mirror=False, hue=0, saturation=0, brightness=0)
+    image, labels = TrainingPictures([sample], Schedule.fit(TrainSpec(imgsz=96, augment=still), 1), "none")[
+        _Draw(1, 0, 0)
+    ]
+    shown = (image != PAD_VALUE).any(axis=2).sum()
+    assert shown == pytest.approx(sample.areas.sum(), rel=0.01) and np.allclose(labels[:, 1:], sample.xyxy)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "images", "expected"),
+    [
+        ("st-yolov5", 150, (267, 8, 1, 57)),
+        ("st-yolov5", 6400, (30, 16, 1, 1200)),
+        ("st-yolov5-paper", 6400, (200, 32, 1, 600)),
+        ("faster-rcnn-uav-paper", 2400, (14, 2, 16, 0)),
+        ("yolov4-msrcr-paper", 1002, (125, 8, 8, 1000)),
+    ],
+)
+def test_schedules_scale_to_the_data_unless_fixed(recipe, images, expected):
+    schedule = Schedule.fit(load_recipe(recipe).train, images)
+    assert (schedule.epochs, schedule.batch, schedule.accumulate, schedule.warmup_steps) == expected
+
+
+def test_the_rate_warms_up_and_decays():
+    schedule = Schedule.fit(TrainSpec(epochs=10, batch=10, lr=1, final_lr=0.1, warmup_iterations=9), 100)
+    assert [schedule.learning_rate(step) for step in (0, 33, 99)] == pytest.approx([0.1, 0.7, 0.1])

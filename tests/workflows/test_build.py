@@ -1,0 +1,130 @@
+import csv
+import json
+
+import pytest
+
+from edgedet import Detector
+from edgedet.bench.result import Latency, Timing
+from edgedet.data.synthetic import write_scenes
+from edgedet.models.checkpoint import read_checkpoint
+
+REMOTE = "description: a board\nruntimes: [onnxruntime]\nprecisions: [int8, fp32]\nchannel_alignment: 16\n"
+
+
+@pytest.fixture
+def board(tmp_path):
+    """A target that is not this machine, so that no result hangs on timing."""
+    (tmp_path / "board.yaml").write_text(REMOTE)
+    return tmp_path / "board.yaml"
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr("edgedet.workflows.bench._SECONDS", 0.05)
+
+
+def test_build_chooses_within_the_budget_and_redoes_only_what_changed(cli, scenes, trained, board, tmp_path):
+    out = tmp_path / "out"
+    command = ["build", "demo", "--data", scenes, "--weights", trained, "--imgsz", 96, "--epochs", 1, "--target", board]
+    command += ["--set", "train.lr=0.0005", "--set", "prune={speedup: 1.15, epochs: 1}", "--out", out, "--json"]
+
+    generous = cli(*command, "--max-drop", 40)
+    assert (generous.status, generous.json["chosen"]) == (0, "pruned")
+    assert "estimate from aligned FLOPs" in generous.json["reason"]
+    assert list(generous.json["result"]["stages"]) == ["dense model", "pruned model", "float graph"]
+    assert generous.json["stages"]["dense"]["epochs"] == generous.json["stages"]["prune"]["epochs"] == 2
+    assert generous.json["reason"] in (out / "report.html").read_text(encoding="utf-8")
+    assert Detector(out / "bundle").class_names == ["disc", "square", "triangle"]
+
+    same = cli(*command, "--max-drop", 40)
+    assert same.json == generous.json and "Epoch" not in same.err and "Stage: bench" not in same.err
+
+    ruined = cli(*command, "--max-drop", 5, "--set", "prune.speedup=1.5", "--set", "train.distill.features=2")
+    assert ruined.json["chosen"] == "dense" and "over the budget of 5" in ruined.json["reason"]
+    assert ruined.err.count("Epoch 1/1") == 1  # only the pruning stage trained
+    assert not read_checkpoint(out / "best.safetensors").info.replaced
+
+
+def test_build_refuses_a_folder_of_other_files(cli, scenes, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert cli("build", "demo", "--data", scenes, "--out", tmp_path).refused("choose another --out")
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+class TestPrune:
+    def test_with_a_devices_table(self, cli, bundle, trained, scenes, board, tmp_path, monkeypatch):
+        table = cli("profile", bundle, "--out", tmp_path / "table.json", "--json").json
+        assert table["total_ms"] > table["inference_ms"] and len(table["probes"]) == 56
+        for probe in table["probes"]:  # a device where only multiply-adds cost, in place of measured figures
+            layer = probe["layer"]
+            probe["ms"] = 1e-6 * layer["inputs"] * layer["outputs"] * layer["taps"] * layer["pixels"]
+        (tmp_path / "table.json").write_text(json.dumps(table | {"total_ms": 50, "inference_ms": 40}))
+        command = ["prune", trained, "--data", scenes, "--target", board, "--epochs", 1, "--latency-ms", 46]
+        assert cli(*command, "--out", tmp_path / "a").refused("needs --latency-table")
+        command += ["--latency-table", tmp_path / "table.json"]
+        result = cli(*command, "--out", tmp_path / "a", "--json").json
+        assert result["speed"]["met"] and 44 < result["speed"]["latency_ms"] <= 46
+        assert result["gflops"][1] / result["gflops"][0] == pytest.approx(0.9, abs=0.04)
+        assert cli(*command, "--classes", "disc", "--out", tmp_path / "b").refused("another model or input size")
+
+    def test_an_unreachable_goal_gives_the_nearest_model_and_status_1(self, cli, trained, scenes, board, tmp_path):
+        board.write_text(REMOTE.replace("16", "128"))
+        outcome = cli(
+            "prune",
+            trained,
+            "--data",
+            scenes,
+            "--target",
+            board,
+            "--speedup",
+            9,
+            "--epochs",
+            1,
+            "--out",
+            tmp_path / "a",
+            "--json",
+        )
+        assert (outcome.status, outcome.json["speed"]["met"]) == (1, False)
+        assert (
+            1 < outcome.json["speed"]["speedup"] < 9 and read_checkpoint(tmp_path / "a/best.safetensors").info.replaced
+        )
+
+    def test_on_this_machine_it_cuts_further_until_the_export_confirms(
+        self, cli, trained, scenes, tmp_path, monkeypatch
+    ):
+        def timing(ms):
+            return Timing(
+                runs=1, fps=1, **dict.fromkeys(("total", "preprocess", "inference", "postprocess"), Latency.of([ms]))
+            )
+
+        measured = iter([9.8, 9.4])
+        monkeypatch.setattr("edgedet.workflows.prune.race", lambda *_: [timing(10), timing(next(measured))])
+        outcome = cli("prune", trained, "--data", scenes, "--speedup", 1.05, "--epochs", 1, "--out", tmp_path, "--json")
+        assert outcome.json["speed"] == {
+            "basis": "measured with openvino-int8",
+            "speedup": 10 / 9.4,
+            "latency_ms": 9.4,
+            "met": True,
+        }
+
+
+def test_ablate_tabulates_each_variant(cli, tmp_path):
+    data = write_scenes(tmp_path / "scenes", train=10, val=2, height=64, width=64)
+    (tmp_path / "study.yaml").write_text(
+        "base: demo\nmodel: {width: 0.125, anchors: default}\ntrain: {imgsz: 64, epochs: 1}\n"
+        "ablation: {plain: {}, +P2: {model: {p2: true, upsample: transposed}}}"
+    )
+    plain, wider = cli("ablate", tmp_path / "study.yaml", "--data", data, "--out", tmp_path / "out", "--json").json[
+        "variants"
+    ]
+    assert wider["gflops"] > plain["gflops"] and wider["parameters"] > plain["parameters"] and plain["latency_ms"] > 0
+    with (tmp_path / "out/ablation.csv").open() as file:
+        assert [row["variant"] for row in csv.DictReader(file)] == ["plain", "'+P2"]
+
+
+@pytest.mark.slow
+def test_demo(cli, tmp_path):
+    outcome = cli("demo", "--out", tmp_path, "--json")
+    assert outcome.status == 0 and outcome.json["result"]["variants"][0]["accuracy"]["map50"] > 70
+    assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert len(list((tmp_path / "synthetic-pictures").glob("*.jpg"))) == 120

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from edgedet import Detector
+from edgedet.core.bundle import Bundle
+from edgedet.core.files import sha256
+from edgedet.data.splits import tuning_split
+from edgedet.export import calibrator
+from edgedet.metrics.budget import Budget, Verdict
+
+
+def test_a_bundle_holds_each_stage_and_no_path(bundle, dataset, tmp_path_factory):
+    opened = Bundle.open(bundle)
+    assert opened.manifest.contract.input.shape == (1, 64, 96, 3)
+    assert {variant.rank for variant in opened.manifest.variants} == {0, 1, 2, 3}
+    assert set(opened.reference("source model")) == {sha256(sample.path) for sample in dataset.split("val")}
+    root = str(tmp_path_factory.getbasetemp()).encode()
+    assert not any(root in path.read_bytes() or b"site-packages" in path.read_bytes() for path in bundle.iterdir())
+
+
+def test_without_data_it_is_float_and_takes_a_shape_a_batch_and_classes(cli, trained, dataset, tmp_path):
+    command = ["export", trained, "--imgsz", "96x128", "--batch", 2, "--classes", "square", "--out", tmp_path / "b"]
+    assert {variant["precision"] for variant in cli(*command, "--json").json["variants"]} == {"fp32"}
+    detector, paths = Detector(tmp_path / "b"), [sample.path for sample in dataset.split("val")[:5]]
+    together, alone = detector.batch(paths), [detector(path) for path in paths]
+    assert detector.class_names == ["square"] and sum(map(len, alone))
+    assert all(a.xyxy == pytest.approx(b.xyxy, abs=1e-3) for a, b in zip(together, alone, strict=True))
+    assert cli(*command).refused("already exists", "--overwrite")
+    assert cli(*command, "--overwrite", "--precision", "int8").refused("give --data")
+    assert Detector(tmp_path / "b").precision == "fp32"
+
+
+def test_validation_images_decide_nothing_and_a_collapsed_model_is_not_written(
+    cli, trained, scenes, dataset, tmp_path, monkeypatch
+):
+    judged, calibrated, calibrate = set(), set(), calibrator.calibrate
+    monkeypatch.setattr(calibrator, "calibrate", lambda *given: calibrated.update(given[2]) or calibrate(*given))
+    monkeypatch.setattr(calibrator, "_FALLBACK_STEPS", ())
+    monkeypatch.setattr(
+        Budget, "judge", lambda self, _: judged.update(s.path for s in self.samples) or Verdict(50, "mAP fell")
+    )
+    command = ["export", trained, "--data", scenes, "--calibration", "percentile", "--out", tmp_path / "b"]
+    refused = cli(*command, "--precision", "int8")
+    assert refused.status == 1 and "mAP fell" in refused.err and not list(tmp_path.iterdir())
+    fitting, tuning = ({sample.path for sample in part} for part in tuning_split(dataset.split("train")))
+    assert judged == tuning and len(calibrated) == 128 and calibrated < fitting
+
+    summary = cli(*command, "--json").json
+    assert {variant["precision"] for variant in summary["variants"]} == {"fp32"} and "was left out" in summary["notes"][
+        0
+    ]
+
+
+def test_a_budget_missed_on_validation_gives_status_1(cli, trained, scenes, tmp_path, monkeypatch):
+    (tmp_path / "harsh.yaml").write_text("method: percentile\npercentile: 70\nimages: 4")
+    monkeypatch.setattr(Budget, "judge", lambda *_: Verdict(0, None))
+    outcome = cli(
+        "export",
+        trained,
+        "--data",
+        scenes,
+        "--calibration",
+        tmp_path / "harsh.yaml",
+        "--precision",
+        "int8",
+        "--out",
+        tmp_path / "b",
+    )
+    assert outcome.status == 1 and "over the budget of 1" in outcome.out
+
+
+def test_calibrate_ranks_every_layer(cli, trained, scenes, tmp_path):
+    ranked = cli("calibrate", trained, "--data", scenes, "--out", tmp_path, "--json").json["sensitivity"]
+    assert (
+        len(ranked) == 60
+        and list(ranked.values()) == sorted(ranked.values(), reverse=True)
+        and max(ranked.values()) > 0
+    )
+    assert json.loads((tmp_path / "calibration.json").read_text())["sensitivity"] == ranked
+
+
+def test_the_official_weights_export_with_parity_on_real_images(cli, real_data, tmp_path):
+    weights, data = real_data / "weights/yolov5n.pt", real_data / "coco/instances_val80.json"
+    assert cli("export", weights, "--imgsz", "256x320", "--classes", "car,person", "--out", tmp_path / "b").status == 0
+    exported = cli("eval", tmp_path / "b", "--data", data, "--json").json
+    source = cli("eval", weights, "--data", data, "--imgsz", "256x320", "--classes", "car,person", "--json").json
+    assert exported["map50"] > 30 and exported["map"] == pytest.approx(source["map"], abs=0.1)
+    assert "GPL" in Bundle.open(tmp_path / "b").manifest.origin.licence

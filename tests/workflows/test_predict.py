@@ -1,0 +1,54 @@
+import json
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from edgedet import Detector
+from edgedet.core.images import read_image
+from edgedet.core.video import VideoFile, VideoWriter
+
+
+@pytest.fixture
+def folder(dataset, tmp_path):
+    images = [sample.path for sample in dataset.split("val")[:3]]
+    (tmp_path / "in/夜 shift").mkdir(parents=True)
+    shutil.copy(images[0], tmp_path / "in/a.JPG")
+    shutil.copy(images[1], tmp_path / "in/夜 shift/a.JPG")
+    with closing(VideoWriter(tmp_path / "in/clip.mp4", 10)) as writer:
+        for image in images:
+            writer.write(read_image(image))
+    return tmp_path / "in"
+
+
+def test_a_folder_of_images_and_videos(cli, bundle, folder, tmp_path):
+    out = tmp_path / "out"
+    results = cli("predict", bundle, folder, "--out", out, "--json").json["results"]
+    assert results == [json.loads(line) for line in (out / "detections.jsonl").read_text().splitlines()]
+    assert [(r["source"], r.get("frame")) for r in results] == [
+        ("a.JPG", None),
+        *(("clip.mp4", n) for n in range(3)),
+        ("夜 shift/a.JPG", None),
+    ]
+    detector = Detector(bundle)
+    expected = detector(folder / "a.JPG")
+    assert np.allclose([found["xyxy"] for found in results[0]["detections"]], expected.xyxy, atol=0.01)
+    assert results[0]["detections"][0]["class"] == detector.class_names[expected.class_ids[0]]
+    assert np.abs(read_image(out / "a.JPG").astype(int) - read_image(folder / "a.JPG")).max() > 60
+    assert len(list(VideoFile(out / "clip.mp4"))) == 3
+
+
+def test_a_damaged_file_in_a_folder_loses_no_other_result(cli, bundle, folder, tmp_path):
+    (folder / "b.jpg").write_text("oops")
+    outcome = cli("predict", bundle, folder, "--out", tmp_path / "out")
+    assert outcome.status == 2 and "b.jpg is damaged" in outcome.err
+    assert len((tmp_path / "out/detections.jsonl").read_text().splitlines()) == 5
+
+
+def test_sources_and_earlier_results_are_never_overwritten(cli, trained, folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outs = [cli("predict", trained, folder / "a.JPG", "--json").json["out"] for _ in range(2)]
+    assert outs == ["runs/predict-1", "runs/predict-2"]
+    assert cli("predict", trained, folder, "--out", folder, "--overwrite").refused("choose another --out")
+    assert cli("predict", trained, outs[0], "--out", outs[0], "--overwrite").refused("inside the output folder")
