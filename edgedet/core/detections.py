@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
+    def __getitem__(self, rows: Any) -> "Detections":
         """The detections picked by a mask, an index array or a slice."""
         return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows])
 

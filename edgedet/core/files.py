@@ -11,7 +11,8 @@ from typing import Any
 
 from edgedet.core.errors import EdgedetError
 
-RUN_RECORD = "run.json"  # marks the folder of a training run or a build
+PARTIAL = ".*.partial"  # the temporary names of writes
+_WRITTEN = ".edgedet-files"  # lists what an output folder held when it was made
 
 
 def read_text(path: Path) -> str:
@@ -52,16 +53,30 @@ def cache_folder(name: str) -> Path:
 
 
 def check_output(path: Path, overwrite: bool, marker: str) -> None:
-    """Refuse an output folder that holds anything, unless asked to replace one of our own.
+    """Refuse an output folder that holds anything, unless asked to replace what the same command wrote.
 
-    `marker` is a file that such an output always has. It keeps `--overwrite` from deleting other work.
+    `marker` is a file that the command always writes. `--overwrite` never deletes a file of the user's own.
     """
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return
-    if not (path / marker).is_file() or (marker != RUN_RECORD and (path / RUN_RECORD).exists()):
+    if not ((path / marker).is_file() and (path / _WRITTEN).is_file()):
         raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
     if not overwrite:
         raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
+    if added := set(_contents(path)) - set(read_json(path / _WRITTEN)):
+        raise EdgedetError(
+            f"{path} also holds {min(added)}, which edgedet did not write: move it, or choose another --out"
+        )
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether there is nothing at `path` but a folder that is empty, apart from what a killed write left."""
+    return not path.exists() or (path.is_dir() and all(child.match(PARTIAL) for child in path.iterdir()))
+
+
+def _contents(folder: Path) -> list[str]:
+    names = (path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir())
+    return sorted(name.as_posix() for name in names if not name.name.startswith("."))
 
 
 def check_output_file(path: Path, overwrite: bool) -> None:
@@ -91,10 +106,18 @@ def staged(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staged_folder(path: Path) -> Iterator[Path]:
-    """`staged`, with the temporary folder already made."""
-    with staged(path) as folder:
+    """Yield an empty folder whose content becomes `path` if the block succeeds."""
+    # An existing empty folder may be a mount point or the working folder, which must not be renamed.
+    in_place = path.is_dir() and is_vacant(path)
+    target = path / ".content" if in_place else path
+    with staged(target) as folder:
         folder.mkdir()
         yield folder
+        (folder / _WRITTEN).write_text(json.dumps(_contents(folder)))
+    if in_place:
+        for child in target.iterdir():
+            child.rename(path / child.name)
+        target.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

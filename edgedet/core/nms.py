@@ -1,5 +1,7 @@
 """Non-maximum suppression, class by class."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -9,6 +11,7 @@ from edgedet.core.detections import Detections
 
 SOFT_SIGMA = 0.5
 SOFT_FLOOR = 0.001
+_dnn: Any = cv2.dnn  # its type stubs do not know that it takes arrays
 
 
 def suppress(candidates: Detections, method: NmsMethod, score: float, iou: float) -> Detections:
@@ -20,7 +23,7 @@ def suppress(candidates: Detections, method: NmsMethod, score: float, iou: float
     for class_id in np.flatnonzero(np.bincount(candidates.class_ids)):
         rows = np.flatnonzero(candidates.class_ids == class_id)
         if method == "hard":
-            kept.append(rows[np.asarray(cv2.dnn.NMSBoxes(xywh[rows], scores[rows], 0.0, iou), int)])
+            kept.append(rows.take(_dnn.NMSBoxes(xywh[rows], scores[rows], 0.0, iou)))
         else:
             scores[rows] = soft_nms(candidates.xyxy[rows], scores[rows], max(score, SOFT_FLOOR))
             kept.append(rows[scores[rows] > 0])
@@ -36,8 +39,8 @@ def soft_nms(xyxy: np.ndarray, scores: np.ndarray, floor: float = SOFT_FLOOR) ->
     """
     shifted = xyxy - xyxy.min()
     grid = np.rint(shifted * (32000 / max(float(shifted.max()), 1))).astype(np.int32)
-    decayed, rows = cv2.dnn.softNMSBoxes(
-        boxes.xyxy_to_xywh(grid), scores, floor, 0.0, 0, SOFT_SIGMA, cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
+    decayed, rows = _dnn.softNMSBoxes(
+        boxes.xyxy_to_xywh(grid), scores, floor, 0.0, 0, SOFT_SIGMA, _dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
     )
     result = np.zeros_like(scores)
     result[np.asarray(rows, int)] = decayed

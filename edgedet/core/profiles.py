@@ -28,7 +28,7 @@ class CalibrationProfile(Schema):
     description: str = ""
     images: PositiveInt = 128
     method: Literal["minmax", "percentile", "mse"] = "mse"
-    percentile: float = Field(99.999, gt=50, le=100)
+    percentile: float = Field(default=99.999, gt=50, le=100)
     keep_float: list[str] = Field(default_factory=list)
 
 

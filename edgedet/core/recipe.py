@@ -32,8 +32,8 @@ class ModelSpec(Schema):
     """An architecture, with the pre- and post-processing that belongs to it."""
 
     family: Family
-    width: float = Field(1.0, gt=0, le=2)
-    depth: float = Field(1.0, gt=0, le=2)
+    width: float = Field(default=1.0, gt=0, le=2)
+    depth: float = Field(default=1.0, gt=0, le=2)
     upsample: Upsampler = "nearest"
     p2: bool = False
     cbam: bool = False
@@ -44,7 +44,7 @@ class ModelSpec(Schema):
     anchors: Literal["default", "auto", "kmeans"] | Anchors = "default"
     backbone: Literal["resnet50", "resnet18", "vgg16"] = "resnet50"
     fpn: bool = True
-    proposals: int = Field(100, ge=1, le=1000)
+    proposals: int = Field(default=100, ge=1, le=1000)
     enhance: Enhance = "none"
     nms: NmsMethod = "hard"
 
@@ -67,7 +67,7 @@ class ModelSpec(Schema):
 class Augment(Schema):
     mosaic: Literal[1, 4, 9] = 4
     plain_tail: Fraction = 0.15
-    scale: float = Field(0.5, ge=0, lt=1)
+    scale: float = Field(default=0.5, ge=0, lt=1)
     translate: Fraction = 0.1
     mirror: bool = True
     hue: Fraction = 0.015
@@ -95,7 +95,7 @@ class TrainSpec(Schema):
     lr: PositiveFloat = 0.001
     final_lr: Fraction = 0.01
     decay: Literal["linear", "cosine"] = "linear"
-    momentum: float = Field(0.9, gt=0, lt=1)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
     weight_decay: NonNegativeFloat = 0.05
     warmup_epochs: NonNegativeFloat | None = None
     warmup_iterations: NonNegativeInt | None = None
@@ -113,7 +113,7 @@ class TrainSpec(Schema):
 
 class PruneSpec(Schema):
     enabled: bool = True
-    speedup: float = Field(1.3, gt=1, le=10)
+    speedup: float = Field(default=1.3, gt=1, le=10)
     latency_ms: PositiveFloat | None = None  # takes the place of `speedup`
     epochs: PositiveInt | None = None
 

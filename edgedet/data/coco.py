@@ -27,7 +27,7 @@ def read(path: Path) -> Dataset | None:
     if not documents:
         return None
     names: list[str] = []
-    splits = defaultdict(list)
+    splits: dict[str, list[Sample]] = defaultdict(list)
     for file, document in documents.items():
         split = split_named(file.stem, *([file.parent.name] if file.name.startswith("_annotations") else []))
         try:

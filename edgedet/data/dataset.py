@@ -50,7 +50,7 @@ class Sample:
             boxes.areas(clipped) if areas is None else np.asarray(areas, np.float32),
             _NO_BOXES if ignore_xyxy is None else boxes.clip(ignore_xyxy, *size).astype(np.float32),
         )
-        whole = (boxes.sizes(clipped) > 0).all(axis=1)
+        whole = np.asarray((boxes.sizes(clipped) > 0).all(axis=1))
         return sample if whole.all() else replace(sample.select(whole), dropped=int((~whole).sum()))
 
     def select(self, rows: np.ndarray) -> "Sample":
@@ -66,7 +66,7 @@ class Sample:
 _NO_BOXES = np.empty((0, 4), np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Samples by split name: `train`, `val` and `test`."""
 

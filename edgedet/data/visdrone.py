@@ -19,7 +19,7 @@ _IGNORED_REGION, _OTHERS = 0, 11
 def read(path: Path) -> Dataset | None:
     """One split's folder, or the folder that holds several."""
     folders = [path, *sorted(path.iterdir())] if path.is_dir() else []
-    splits = defaultdict(list)
+    splits: dict[str, list[Sample]] = defaultdict(list)
     for folder in folders:
         if (folder / "images").is_dir() and any(folder.glob("annotations/*.txt")):
             splits[split_named(folder.absolute().name)] += [

@@ -78,7 +78,7 @@ def _nearest(file: Path, images: list[Path]) -> Path:
 
 def _image_sets(path: Path) -> dict[str, str]:
     """Each listed image's split. Later lists win, so `trainval` yields to `val`."""
-    listed = {}
+    listed: dict[str, str] = {}
     for name in ("trainval", "train", "test", "val"):
         for file in (*path.glob(f"ImageSets/Main/{name}.txt"), *path.glob(f"*/ImageSets/Main/{name}.txt")):
             listed |= {line.strip(): split_named(name) for line in read_text(file).splitlines()}

@@ -1,6 +1,7 @@
 """COCO's average precision, equal to pycocotools'."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import hotcoco
 import numpy as np
@@ -22,8 +23,9 @@ def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_
     evaluation.evaluate()
     evaluation.accumulate()
     # Axes: IoU threshold, (recall step,) class, object size, detection cap. −1 marks "no such objects".
-    precision = np.asarray(evaluation.eval["precision"])[..., -1]
-    recall = np.asarray(evaluation.eval["recall"])
+    curves = cast(dict[str, np.ndarray], evaluation.eval)
+    precision = np.asarray(curves["precision"])[..., -1]
+    recall = np.asarray(curves["recall"])
     objects = np.bincount(np.concatenate([s.class_ids[~s.crowd] for s in samples]), minlength=len(class_names))
     return Accuracy(
         protocol="coco",

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 class _Draw(NamedTuple):
     epoch: int
     position: int
-    index: int
+    sample: int
 
 
 class TrainingPictures(Dataset[Picture]):
@@ -51,14 +51,14 @@ class TrainingPictures(Dataset[Picture]):
             spec.augment if self.schedule.uses_mosaic(draw.epoch) else spec.augment.model_copy(update={"mosaic": 1})
         )
         return augment(
-            self._picture(draw.index),
-            lambda: self._picture(random.integers(len(self.samples))),
+            self._picture(draw.sample),
+            lambda: self._picture(int(random.integers(len(self.samples)))),
             self.size,
             options,
             random,
         )
 
-    def _picture(self, index: int | np.integer) -> Picture:
+    def _picture(self, index: int) -> Picture:
         return self._cache[index] if self._cache else self._read(self.samples[index])
 
     def _read(self, sample: Sample) -> Picture:

@@ -2,9 +2,11 @@
 
 import json
 import math
+import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from itertools import chain, islice
 from pathlib import Path
 
@@ -117,7 +119,8 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
     row["seconds"] = time.perf_counter() - started
     log_epoch(run.folder, history)
     save_tensors(run.folder / STATE, learner.state(), json.dumps(history))
-    note(f"{line}, {row['seconds']:.0f} s")
+    left = (schedule.epochs - epoch) * statistics.mean(done["seconds"] for done in history)
+    note(f"{line}, {row['seconds']:.0f} s, {timedelta(seconds=round(left))} left")
 
 
 def _best_epoch(history: History) -> int:

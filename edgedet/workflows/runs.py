@@ -3,12 +3,15 @@
 import json
 import shutil
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import RUN_RECORD, check_output, fingerprint, read_json, sha256, write_text
+from edgedet.core.files import PARTIAL, fingerprint, is_vacant, read_json, sha256, write_text
 from edgedet.data.dataset import Dataset, Sample
+
+RUN_RECORD = "run.json"
 
 
 def samples_digest(samples: Sequence[Sample]) -> str:
@@ -25,6 +28,7 @@ def samples_digest(samples: Sequence[Sample]) -> str:
     )
 
 
+@lru_cache(maxsize=1)  # it reads every image, and each stage of a build asks
 def dataset_digest(dataset: Dataset) -> str:
     return fingerprint(dataset.class_names, *(samples_digest(dataset.split(name)) for name in ("train", "val")))
 
@@ -37,7 +41,7 @@ def claim(folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = 
             raise EdgedetError(f"{folder} holds the output of another command: choose another --out")
         changed = [key for key in inputs if fingerprint(record["inputs"].get(key)) != fingerprint(inputs[key])]
         if not (overwrite or changed):
-            for leftover in folder.glob(".*.partial"):
+            for leftover in folder.glob(PARTIAL):
                 shutil.rmtree(leftover)
             return record.get("result")
         if not overwrite and (any(folder.glob("*.safetensors")) or "result" in record):
@@ -49,8 +53,8 @@ def claim(folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = 
             if weights.stem in ("best", "resume", "cut"):
                 weights.unlink()
         shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-    elif not folder.is_dir() or any(not path.name.endswith(".partial") for path in folder.iterdir()):
-        check_output(folder, overwrite, RUN_RECORD)
+    elif not is_vacant(folder):
+        raise EdgedetError(f"{folder} exists and is not an output of this command: choose another --out")
     write_text(folder / RUN_RECORD, json.dumps({"command": command, "inputs": inputs}, indent=1))
     return None
 

@@ -36,11 +36,16 @@ def narrow(name):
     recipe = load_recipe(name)
     smaller = {
         "yolov5": [f"model.width={recipe.model.width / 2}"],
-        "faster-rcnn": ["model.width=0.125", "model.proposals=30", "train.regions=32", "train.lr=0.001"],
+        "faster-rcnn": [
+            "model.width=0.125",
+            "model.proposals=30",
+            "train.regions=32",
+            "train={lr: 0.001, epochs: 150}",
+        ],
     }.get(recipe.model.family, ["model.width=0.125", "model.depth=0.2"])
     if recipe.model.backbone == "resnet50" and recipe.model.family == "faster-rcnn":
         smaller.append("model.backbone=resnet18")
-    return load_recipe(name, ["train={imgsz: 96, batch: 4, epochs: 150, lr: 0.006, class_gain: 0.1}", STILL, *smaller])
+    return load_recipe(name, ["train={imgsz: 96, batch: 4, epochs: 300, lr: 0.015, class_gain: 0.1}", STILL, *smaller])
 
 
 def stream_of(recipe, samples):

@@ -84,8 +84,8 @@ def test_training_stops_early_and_keeps_the_best_epoch(cli, command, tmp_path, m
 
 def test_two_processes_train_as_one_that_accumulates(cli, command, tmp_path):
     """Each process sees the batch that the single one accumulates, so even the batch norms agree."""
-    exact = [*command, "--set", "train={epochs: 1, amp: false, optimizer: sgd, lr: 0.01}"]
-    assert cli(*exact, "--set", "train={batch: 2, effective_batch: 4}", "--out", tmp_path / "one").status == 0
+    exact = [*command, "--set", "train={epochs: 1, amp: false, optimizer: sgd, lr: 0.01, final_lr: 1, batch: 16}"]
+    assert cli(*exact, "--set", "train={batch: 8, effective_batch: 16}", "--out", tmp_path / "one").status == 0
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -96,7 +96,7 @@ def test_two_processes_train_as_one_that_accumulates(cli, command, tmp_path):
         dict(read_checkpoint(tmp_path / name / "best.safetensors").network.named_parameters())
         for name in ("one", "two")
     )
-    torch.testing.assert_close(two, one, atol=2e-3, rtol=0)
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
     assert float(log(tmp_path / "two")[0]["loss/box"]) == pytest.approx(
         float(log(tmp_path / "one")[0]["loss/box"]), rel=1e-3
     )

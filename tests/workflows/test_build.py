@@ -39,7 +39,7 @@ def test_build_chooses_within_the_budget_and_redoes_only_what_changed(cli, scene
     same = cli(*command, "--max-drop", 40)
     assert same.json == generous.json and "Epoch" not in same.err and "Stage: bench" not in same.err
 
-    ruined = cli(*command, "--max-drop", 5, "--set", "prune.speedup=1.5", "--set", "train.distill.features=2")
+    ruined = cli(*command, "--max-drop", 5, "--set", "prune.speedup=3")
     assert ruined.json["chosen"] == "dense" and "over the budget of 5" in ruined.json["reason"]
     assert ruined.err.count("Epoch 1/1") == 1  # only the pruning stage trained
     assert not read_checkpoint(out / "best.safetensors").info.replaced
