@@ -18,9 +18,9 @@ from torch.nn import functional
 from edgedet.core import boxes
 from edgedet.core.images import list_files, read_image
 from edgedet.core.msrcr import SIGMAS, msrcr
-from edgedet.core.nms import soft_nms
 from edgedet.core.profiles import load_target
 from edgedet.core.recipe import load_recipe
+from edgedet.core.soft_nms import soft_nms
 from edgedet.data.formats import load_dataset
 from edgedet.models import carafe
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo
@@ -106,13 +106,13 @@ def enhancement():
 def suppression():
     """1,000 boxes of one class, from a few objects with many candidates to many with one each."""
     random = np.random.default_rng(0)
-    for objects in (10, 100, 1000):
-        truth = np.column_stack([random.uniform(0, 1200, (objects, 2)), random.uniform(15, 90, (objects, 2))])
-        xywh = np.repeat(truth, 1000 // objects, axis=0)
+    for objects, extent in ((1, 1200), (10, 1200), (30, 1200), (100, 1200), (1000, 1200), (1000, 600)):
+        truth = np.column_stack([random.uniform(0, extent, (objects, 2)), random.uniform(15, 90, (objects, 2))])
+        xywh = np.resize(truth, (1000, 4))
         xywh += random.normal(0, 0.08, xywh.shape) * np.tile(xywh[:, 2:], 2)
         xyxy, scores = boxes.xywh_to_xyxy(xywh).astype(np.float32), random.uniform(0.01, 1, 1000).astype(np.float32)
         times = [milliseconds(soft_nms, xyxy, scores) for _ in range(200)]
-        print(f"Soft-NMS, {objects} objects: {np.median(times):.2f} ms")
+        print(f"Soft-NMS, {objects} objects in {extent} px: {np.median(times):.2f} ms")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from edgedet.runtime.pipeline import Pipeline
 def detect_all(pipeline: Pipeline, samples: Sequence[Sample], iou: float = DEFAULT_IOU) -> list[Detections]:
     """Each sample's best detections at the evaluation threshold."""
     images = (read_image(sample.path) for sample in track(samples, "Scoring"))
-    found = pipeline.detect(images, EVALUATION_SCORE, iou)
+    found = pipeline.detect(images, EVALUATION_SCORE, iou, 2 * MOST_DETECTIONS)  # some may lie in the padding
     # Indexing copies, where a slice would keep every dropped row alive.
     return [detections[np.arange(min(len(detections), MOST_DETECTIONS))] for detections in found]
 

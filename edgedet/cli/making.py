@@ -135,31 +135,38 @@ def prune(
     latency_ms: Annotated[float | None, Option(help="The end-to-end time to reach, in place of --speedup.")] = None,
     latency_table: Annotated[Path | None, Option(help="From `edgedet profile` on the device.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: half of the training's.")] = None,
+    frames: Annotated[Path | None, Option(help="Unlabelled images or videos to learn from as well.")] = None,
+    resize: Annotated[bool, Option(help="Allow a smaller input where that costs least.")] = True,
     classes: o.Classes = None,
     device: o.Device = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Cut a model to a speed goal and fine-tune it."""
+    from edgedet.core.files import read_json
+    from edgedet.core.latency import LatencyTable
     from edgedet.core.recipe import PruneSpec
-    from edgedet.core.schema import validate
+    from edgedet.core.schema import validate, validate_stored
 
     if speedup is not None and latency_ms is not None:
         raise EdgedetError("--speedup and --latency-ms are two ways to state one goal: give one")
-    given = {"speedup": speedup, "latency_ms": latency_ms, "epochs": epochs}
+    given = {"speedup": speedup, "latency_ms": latency_ms, "epochs": epochs, "resize": resize}
     spec = validate(PruneSpec, {key: value for key, value in given.items() if value is not None}, "options")
     (profile,), dataset = o.targets_of([target] if target else None), o.dataset_of(data, classes)
-    from edgedet.workflows.prune import Goal, prune
+    table = validate_stored(LatencyTable, read_json(latency_table), latency_table) if latency_table else None
+    from edgedet.workflows.prune import PruneJob, prune
+    from edgedet.workflows.speed_goal import Goal
 
     def show(result: Document) -> None:
         _show_training(result)
         speed = result["speed"]
         latency = f", {speed['latency_ms']:.2f} ms" if speed["latency_ms"] else ""
-        print("Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}".format(*result["parameters"], *result["gflops"]))
+        changes = *result["parameters"], *result["gflops"], *result["imgsz"]
+        print("Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}; input: {} to {}".format(*changes))
         outcome = "met" if speed["met"] else "missed"
         print(f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {outcome}.")
 
-    result = prune(checkpoint, dataset, Goal(spec, profile, latency_table), out, device, overwrite)
+    result = prune(PruneJob(checkpoint, dataset, Goal(spec, profile, table), out, frames, device), overwrite)
     output.finish(
         result | {"checkpoint": str(out / result["checkpoint"])},
         as_json,

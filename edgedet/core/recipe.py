@@ -115,6 +115,7 @@ class PruneSpec(Schema):
     enabled: bool = True
     speedup: float = Field(default=1.3, gt=1, le=10)
     latency_ms: PositiveFloat | None = None  # takes the place of `speedup`
+    resize: bool = True  # whether a smaller input is one of the ways
     epochs: PositiveInt | None = None
 
 

@@ -34,7 +34,7 @@ class FasterRcnn(Network):
         sizes = [(32,), (64,), (128,), (256,), (512,)] if spec.fpn else [(128, 256, 512)]
         self.anchors = AnchorGenerator(tuple(sizes), (_RATIOS,) * len(sizes))
         self.rpn = RPNHead(width, len(sizes[0]) * len(_RATIOS))
-        hidden = scaled_width(1024 if spec.fpn else 4096, spec.width)
+        hidden = scaled_width(4096 if spec.backbone == "vgg16" else 1024, spec.width)
         self.box_head = TwoMLPHead(width * POOLED**2, hidden)
         self.predictor = FastRCNNPredictor(hidden, classes + 1)  # class 0 is the background
 

@@ -1,28 +1,35 @@
 """Shrinks a network step by step, always by the cut that loses least per millisecond saved."""
 
 import copy
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
+from edgedet.bench.scoring import score
 from edgedet.core.latency import LayerShape
-from edgedet.core.recipe import TrainSpec
+from edgedet.core.recipe import SIZE_STEP, TrainSpec
+from edgedet.data.dataset import Sample
+from edgedet.data.input_size import fitted_size
 from edgedet.models.blocks import Bottleneck, Conv
 from edgedet.models.checkpoint import Checkpoint
 from edgedet.models.network import to_network_input
 from edgedet.models.surgery import Replacement, replace_layers
+from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import CostModel, layer_shapes
 from edgedet.pruning.dependencies import ChannelGroups
 from edgedet.pruning.importance import gate_gradients
 from edgedet.training.learner import make_loss
-from edgedet.training.loader import Batch
+from edgedet.training.loader import TrainingPictures, batches
+from edgedet.training.schedule import Schedule
 
 _ROUND_SHARE = 0.05  # of the starting time, cut before importance is measured anew
 _IMPORTANCE_BATCHES = 8
 _SETTLING_BATCHES = 4
+_CUTTING_PRICE = 3.0  # roughly the points of mAP that halving the time by cuts costs, after fine-tuning
 
 
 @dataclass(frozen=True)
@@ -33,25 +40,38 @@ class _Cut:
     channels: list[int]
 
 
+@dataclass(frozen=True)
+class Material:
+    """What a search learns from."""
+
+    spec: TrainSpec
+    samples: Sequence[Sample]
+    tuning: Sequence[Sample] = ()  # on which a smaller input is tried; with none, the size stays
+
+
 class Pruner:
     """Works on a copy of a checkpoint. `shrink` can be called again to go further."""
 
-    def __init__(
-        self,
-        source: Checkpoint,
-        spec: TrainSpec,
-        size: tuple[int, int],
-        cost: CostModel,
-        batches: Iterator[Batch],
-    ) -> None:
-        self._source, self._spec, self._size, self._cost, self._batches = source, spec, size, cost, batches
+    def __init__(self, source: Checkpoint, material: Material, cost: CostModel) -> None:
+        self._source, self._material, self._cost = source, material, cost
         self._network = copy.deepcopy(source.network)
-        self._replaced = dict(source.info.replaced)
+        self._replaced, self._imgsz = dict(source.info.replaced), source.info.imgsz
         self._start_ms = self._ms()
+        self._accuracies: dict[int, float] = {}
+        spec = material.spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0, "cache": False})
+        pictures = TrainingPictures(
+            material.samples, Schedule.fit(spec, len(material.samples)), source.info.model.enhance
+        )
+        self._batches = batches(pictures, 1, next(self._network.parameters()).device, 0, 1)
 
     @property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._network.eval(), self._source.info).with_info(replaced=dict(self._replaced))
+        pruned = Checkpoint(self._network.eval(), self._source.info)
+        return pruned.with_info(replaced=dict(self._replaced), imgsz=self._imgsz)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._size_at(self._imgsz)
 
     @property
     def share(self) -> float:
@@ -62,16 +82,17 @@ class Pruner:
         """Cut until the predicted time is this share of the source's, or nothing is left to cut."""
         goal = share * self._start_ms
         self._swap_activations(goal)
+        self._shrink_input(goal)
         while (excess := self._ms() - goal) > 0 and self._cut(min(excess, _ROUND_SHARE * self._start_ms)):
             pass
         self._settle()
 
     def _ms(self) -> float:
-        return self._cost.total_ms(layer_shapes(self._network, self._size))
+        return self._cost.total_ms(layer_shapes(self._network, self.size))
 
     def _swap_activations(self, goal: float) -> None:
         """Hard-swish is so near SiLU and Mish that fine-tuning recovers it. So it goes first, largest maps first."""
-        shapes = layer_shapes(self._network, self._size)
+        shapes = layer_shapes(self._network, self.size)
         savings = {
             f"{name}.act": self._cost.ms(shape) - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
             for name, block in self._network.named_modules()
@@ -82,6 +103,23 @@ class Pruner:
             if excess > 0 and saving > 0:
                 self._replace(name, "hardswish")
                 excess -= saving
+
+    def _size_at(self, imgsz: int) -> tuple[int, int]:
+        return fitted_size(imgsz, [*self._material.samples, *self._material.tuning])
+
+    def _shrink_input(self, goal: float) -> None:
+        """Step down while the source model loses less at the smaller size than cutting would for as much time."""
+        while self._material.tuning and self._ms() > goal and (smaller := self._imgsz - SIZE_STEP) >= 2 * SIZE_STEP:
+            doublings = 2 * math.log2(self._source.info.imgsz / smaller)
+            if self._accuracy_at(self._source.info.imgsz) - self._accuracy_at(smaller) > _CUTTING_PRICE * doublings:
+                return
+            self._imgsz = smaller
+
+    def _accuracy_at(self, imgsz: int) -> float:
+        if imgsz not in self._accuracies:
+            accuracy = score(torch_pipeline(self._source, *self._size_at(imgsz)), self._material.tuning)
+            self._accuracies[imgsz] = accuracy.map or 0
+        return self._accuracies[imgsz]
 
     def _cut(self, ms: float) -> bool:
         """One round: make the best cuts until they save `ms`. False if there were none."""
@@ -105,14 +143,14 @@ class Pruner:
 
     def _candidates(self, groups: ChannelGroups) -> Iterator[_Cut]:
         """Each group's weakest aligned set of channels, and each residual bottleneck."""
-        shapes = layer_shapes(self._network, self._size)
+        shapes = layer_shapes(self._network, self.size)
         gated = {root: _gate_layers(groups.writers(root)) for root in groups.roots}
         blocks = [block for block in self._network.modules() if isinstance(block, Bottleneck) and block.shortcut]
         layers = {
             *(layer for found in gated.values() for layer in found),
             *(block.expand.bn for block in blocks),
         }
-        loss = make_loss(self._network, self._spec).train()
+        loss = make_loss(self._network, self._material.spec).train()
         for layer in self._network.modules():
             layer.train(not isinstance(layer, nn.BatchNorm2d))
         gradients = gate_gradients(loss, list(layers), islice(self._batches, _IMPORTANCE_BATCHES))

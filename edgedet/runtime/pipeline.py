@@ -27,21 +27,28 @@ class Pipeline:
         return [letterbox(image, self.backend.input[slot], enhance) for slot, image in enumerate(images)]
 
     def finish(
-        self, outputs: Sequence[np.ndarray], placements: Sequence[Placement], score: float, iou: float
+        self,
+        outputs: Sequence[np.ndarray],
+        placements: Sequence[Placement],
+        score: float,
+        iou: float,
+        limit: int | None = None,
     ) -> list[Detections]:
         """Decode, suppress and map back to source pixels."""
         results = []
         for slot, placement in enumerate(placements):
             found = self.decode([output[slot] for output in outputs], score)
-            found = suppress(found, self.contract.nms, score, iou)
+            found = suppress(found, self.contract.nms, score, iou, limit)
             found = Detections(placement.to_source(found.xyxy), found.scores, found.class_ids)
             visible = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
             results.append(found if visible.all() else found[visible])
         return results
 
-    def detect(self, images: Iterable[np.ndarray], score: float, iou: float) -> Iterator[Detections]:
-        """The detections of each image in turn, run a batch at a time."""
+    def detect(
+        self, images: Iterable[np.ndarray], score: float, iou: float, limit: int | None = None
+    ) -> Iterator[Detections]:
+        """The detections of each image in turn, run a batch at a time. Those past a `limit` may be left out."""
         remaining = iter(images)
         while batch := list(islice(remaining, self.contract.input.batch)):
             placements = self.prepare(batch)
-            yield from self.finish(self.backend.run(), placements, score, iou)
+            yield from self.finish(self.backend.run(), placements, score, iou, limit)

@@ -1,6 +1,8 @@
 """The device, the mixed precision and, under `torchrun`, the processes that a run uses."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from edgedet.core.errors import EdgedetError
 from edgedet.models.torch_backend import choose_device
 
 T = TypeVar("T")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def open_hardware(name: str | None, alone: bool = False) -> Iterator[Hardware]:
     device = choose_device(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    if device.type == "cpu":
+        _keep_freed_memory()
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Hardware(device)
         return
@@ -60,3 +65,11 @@ def open_hardware(name: str | None, alone: bool = False) -> Iterator[Hardware]:
         yield Hardware(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and faulting it back in takes a third of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

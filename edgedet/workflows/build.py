@@ -6,7 +6,7 @@ and the work of earlier builds is kept.
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,22 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.files import fingerprint, sha256, staged, staged_folder
 from edgedet.core.profiles import Target, load_calibration_profile
 from edgedet.core.progress import note
-from edgedet.core.recipe import Recipe
+from edgedet.core.recipe import PruneSpec, Recipe
 from edgedet.data.dataset import Dataset
 from edgedet.data.input_size import fitted_size
 from edgedet.data.splits import tuning_split
 from edgedet.export.bundling import Wishes, write_bundle
 from edgedet.metrics.budget import Budget
-from edgedet.models.checkpoint import read_checkpoint
+from edgedet.models.checkpoint import Checkpoint, read_checkpoint
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.runtime.variants import fastest_variant, open_variant
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import BEST, Run, fit
 from edgedet.workflows.bench import REPORT, measure, write_result
 from edgedet.workflows.export import export_images, traced
-from edgedet.workflows.prune import Goal, fine_tuning_spec, prune
+from edgedet.workflows.prune import PruneJob, fine_tuning_spec, prune
 from edgedet.workflows.runs import claim, dataset_digest, recorded, update
+from edgedet.workflows.speed_goal import Goal
 from edgedet.workflows.stopwatch import race
 from edgedet.workflows.train import conclude, train, train_inputs
 
@@ -62,6 +63,7 @@ def build(job: Job) -> dict[str, Any]:
         [t.model_dump() for t in job.targets],
     ]
     trained = job.stage("train", train_inputs(job.recipe, job.dataset))
+    goal = Goal(job.recipe.prune, job.targets[0])
     with open_hardware(job.device, alone=True):
         claim(job.out, "build", {})
     note("Stage: train")
@@ -70,10 +72,10 @@ def build(job: Job) -> dict[str, Any]:
     if job.recipe.prune.enabled:
         note("Stage: prune")
         pruned = job.stage("prune", trained.name, job.recipe.prune.model_dump(), job.targets[0].model_dump())
-        stages["prune"] = prune(trained / BEST, job.dataset, Goal(job.recipe.prune, job.targets[0]), pruned, job.device)
+        stages["prune"] = prune(PruneJob(trained / BEST, job.dataset, goal, pruned, device=job.device))
         note("Stage: train the dense model for as many more epochs")
         longer = job.stage("dense", trained.name, job.recipe.prune.epochs)
-        stages["dense"] = _train_on(job, trained / BEST, longer)
+        stages["dense"] = train_on(read_checkpoint(trained / BEST), job.dataset, job.recipe.prune, longer, job.device)
         models = {"dense model": longer / BEST, "pruned model": pruned / BEST}
 
     note("Stage: export")
@@ -98,16 +100,17 @@ def build(job: Job) -> dict[str, Any]:
     )
 
 
-def _train_on(job: Job, model: Path, out: Path) -> dict[str, Any]:
-    """Give the dense model the epochs that pruning's fine-tuning had, so that the two compare fairly."""
-    if done := claim(out, "train", {"model": sha256(model)}):
+def train_on(
+    start: Checkpoint, dataset: Dataset, spec: PruneSpec, out: Path, device: str | None = None
+) -> dict[str, Any]:
+    """Give a model the epochs that pruning's fine-tuning has, so that the two compare fairly."""
+    if done := claim(out, "train", {}):
         return done
-    start = read_checkpoint(model)
-    fitting, tuning = tuning_split(job.dataset.split("train"))
-    with open_hardware(job.device) as hardware:
-        best = fit(Run(start, fine_tuning_spec(start, job.recipe.prune, len(fitting)), fitting, tuning, out, hardware))
+    fitting, tuning = tuning_split(dataset.split("train"))
+    with open_hardware(device) as hardware:
+        best = fit(Run(start, fine_tuning_spec(start, spec, len(fitting)), fitting, tuning, out, hardware))
         best.network.to(hardware.device)
-        return conclude(out, best, job.dataset, {})
+        return conclude(out, best, dataset, {})
 
 
 def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: Path) -> dict[str, str]:
@@ -115,29 +118,28 @@ def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: P
     checkpoints = {stage: read_checkpoint(path) for stage, path in models.items()}
     dense = checkpoints["dense model"]
     images = export_images(dense, job.dataset)
-    size = fitted_size(dense.info.imgsz, job.dataset.split("train"))
+    sizes = {stage: fitted_size(model.info.imgsz, job.dataset.split("train")) for stage, model in checkpoints.items()}
+    pipelines = {stage: torch_pipeline(model, *sizes[stage]) for stage, model in checkpoints.items()}
 
-    def bundled(name: str, *sources: str) -> Bundle:
+    def bundled(name: str) -> Bundle:
+        stage = f"{name} model"
+        source = traced(job.recipe.name, {stage: checkpoints[stage]}, sizes[stage])
+        source = replace(source, stages={key: pipelines[key] for key in ("dense model", stage)})
         with staged_folder(folder / name) as temporary:
-            write_bundle(
-                traced(job.recipe.name, {s: checkpoints[s] for s in sources}, size),
-                images,
-                job.wishes,
-                temporary,
-            )
+            write_bundle(source, images, job.wishes, temporary)
         return Bundle.open(folder / name)
 
     def shipping(name: str, why: str) -> dict[str, str]:
         return {"chosen": name, "reason": f"The {name} model ships: {why}."}
 
-    dense_bundle = bundled("dense", "dense model")
+    dense_bundle = bundled("dense")
     if "pruned model" not in checkpoints:
         return shipping("dense", "the recipe does not prune")
-    baseline = detect_all(torch_pipeline(dense, *size), images.tuning)
+    baseline = detect_all(pipelines["dense model"], images.tuning)
     budget = Budget(images.tuning, baseline, dense.info.class_names, job.recipe.max_drop)
-    drop = budget.judge(detect_all(torch_pipeline(checkpoints["pruned model"], *size), images.tuning)).drop
+    drop = budget.judge(detect_all(pipelines["pruned model"], images.tuning)).drop
     if drop <= budget.max_drop:
-        pruned_bundle = bundled("pruned", "dense model", "pruned model")
+        pruned_bundle = bundled("pruned")
         verdict = budget.judge(detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning))
         if verdict.breach:
             return shipping("dense", f"with the pruned one, {verdict.breach} on the tuning split")

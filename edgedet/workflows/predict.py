@@ -13,10 +13,11 @@ from edgedet.core.detections import Detections
 from edgedet.core.drawing import annotate
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output, staged_folder
-from edgedet.core.images import IMAGE_SUFFIXES, list_files, read_image, write_image
+from edgedet.core.images import IMAGE_SUFFIXES, read_image, write_image
 from edgedet.core.progress import track
 from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE, check_thresholds
 from edgedet.core.video import VIDEO_SUFFIXES, VideoFile, VideoWriter
+from edgedet.data.frames import media_files
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.workflows.models import RunOptions, open_pipeline
 
@@ -38,7 +39,7 @@ def predict(model: Path, source: Path, out: Path | None, run: RunOptions, option
     check_output(out, options.overwrite, DETECTIONS)
     if source.resolve().is_relative_to(out.resolve()):
         raise EdgedetError(f"{source} lies inside the output folder: choose another --out")
-    files = _source_files(source, out)
+    files = [file for file in media_files(source) if not file.resolve().is_relative_to(out.resolve())]
     pipeline, runner = open_pipeline(model, run)
     objects: Counter[str] = Counter()
     frames, skipped = 0, []
@@ -54,7 +55,7 @@ def predict(model: Path, source: Path, out: Path | None, run: RunOptions, option
             except EdgedetError as error:
                 skipped.append(str(error))
         if not frames:
-            raise EdgedetError(skipped[0])
+            raise EdgedetError(skipped[0] if skipped else f"{source} holds only earlier output: check the path")
     return {
         "out": str(out),
         "runner": runner,
@@ -62,19 +63,6 @@ def predict(model: Path, source: Path, out: Path | None, run: RunOptions, option
         "objects": dict(objects.most_common()),
         "skipped": skipped,
     }
-
-
-def _source_files(source: Path, out: Path) -> list[Path]:
-    if not source.exists():
-        raise EdgedetError(f"source {source} does not exist: give an image, a video or a folder of them")
-    if not source.is_dir():
-        return [source]
-    files = [
-        f for f in list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if not f.resolve().is_relative_to(out.resolve())
-    ]
-    if not files:
-        raise EdgedetError(f"{source} holds no images or videos: check the path")
-    return files
 
 
 def _in_image(pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions) -> Iterator[dict[str, Any]]:

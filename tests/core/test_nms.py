@@ -7,12 +7,13 @@ from torchvision.ops import batched_nms, box_iou
 
 from edgedet import Detections
 from edgedet.core import boxes
-from edgedet.core.nms import soft_nms, suppress
+from edgedet.core.nms import suppress
+from edgedet.core.soft_nms import soft_nms
 
 
-def crowded(seed, count):
+def crowded(seed, count, extent=120):
     random = np.random.default_rng(seed)
-    xywh = np.column_stack([random.uniform(-20, 120, (count, 2)), random.uniform(3, 60, (count, 2))])
+    xywh = np.column_stack([random.uniform(-20, extent, (count, 2)), random.uniform(3, 60, (count, 2))])
     scores = random.permutation(np.linspace(0.01, 1, count)).astype(np.float32)
     return Detections(boxes.xywh_to_xyxy(xywh).astype(np.float32), scores, random.integers(3, size=count))
 
@@ -24,9 +25,17 @@ def test_hard_nms_equals_torchvision(seed, count, iou):
     assert suppress(found, "hard", 0, iou).xyxy.tolist() == found.xyxy[kept].tolist()
 
 
-@given(st.integers(0, 999), st.integers(1, 60))
-def test_soft_nms_follows_the_formula(seed, count):
-    found = crowded(seed, count)
+@given(st.integers(0, 999), st.integers(1, 30))
+def test_a_limit_changes_none_of_the_best(seed, limit):
+    found = crowded(seed, 300, extent=20)
+    limited, whole = (suppress(found, "hard", 0, 0.3, most)[:limit] for most in (limit, None))
+    assert limited.xyxy.tolist() == whole.xyxy.tolist()
+
+
+@pytest.mark.parametrize(("count", "extent"), [(1, 120), (20, 50), (60, 120), (400, 250), (400, 900)])
+@pytest.mark.parametrize("seed", range(3))
+def test_soft_nms_follows_the_formula(seed, count, extent):
+    found = crowded(seed, count, extent)
     overlaps = box_iou(*[torch.from_numpy(found.xyxy)] * 2).numpy()
     waiting, expected = dict(enumerate(found.scores.tolist())), np.zeros(count)
     while waiting:

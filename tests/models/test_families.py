@@ -17,7 +17,7 @@ from edgedet.models.families import build_network
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.models.tracing import trace
 from edgedet.pruning.cost import CostModel, layer_shapes
-from edgedet.pruning.search import Pruner
+from edgedet.pruning.search import Material, Pruner
 from edgedet.runtime.backends import load_backend
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.training.hardware import Hardware
@@ -112,7 +112,7 @@ def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, b
 
 
 def test_pruning_removes_aligned_channels_and_reloads_from_the_file_alone(overfitted, recipe, samples, tmp_path):
-    pruner = Pruner(overfitted, recipe.train, SIZE, CostModel.from_flops(8), stream_of(recipe, samples))
+    pruner = Pruner(overfitted, Material(recipe.train, samples), CostModel.from_flops(8))
     pruner.shrink(0.9)
     pruner.checkpoint.save(tmp_path / "pruned.safetensors")
     pruned, images = read_checkpoint(tmp_path / "pruned.safetensors"), torch.rand(1, 3, *SIZE)

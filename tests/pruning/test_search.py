@@ -5,20 +5,14 @@ from edgedet.bench.scoring import score
 from edgedet.models.checkpoint import read_checkpoint
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import CostModel
-from edgedet.pruning.search import Pruner
-from edgedet.training.loader import TrainingPictures, batches
-from edgedet.training.schedule import Schedule
+from edgedet.pruning.search import Material, Pruner
 
 
 @pytest.fixture
 def shrink(trained, dataset):
-    def run(cost, share, source=None):
-        source, samples = source or read_checkpoint(trained), dataset.split("train")
-        spec = source.info.training
-        stream = batches(
-            TrainingPictures(samples, Schedule.fit(spec, len(samples)), "none"), 1, torch.device("cpu"), 0, 1
-        )
-        pruner = Pruner(source, spec, (64, 96), cost, stream)
+    def run(cost, share, source=None, tuning=()):
+        source = source or read_checkpoint(trained)
+        pruner = Pruner(source, Material(source.info.training, dataset.split("train"), tuning), cost)
         pruner.shrink(share)
         return pruner.checkpoint
 
@@ -40,3 +34,10 @@ def test_a_moderate_cut_still_works_before_any_fine_tuning(shrink, dataset):
 def test_where_activations_cost_time_the_largest_maps_are_swapped_first(shrink):
     cost = CostModel(1e-9, {"silu": 1e-7, "mish": 1e-7, "hardswish": 0, "relu": 0}, 0, 16)
     assert shrink(cost, 0.99).info.replaced == {"stem.act": "hardswish"}
+
+
+def test_the_input_shrinks_only_where_that_costs_little(shrink, trained, dataset):
+    cost, tuning = CostModel.from_flops(16), dataset.split("val")
+    assert shrink(cost, 0.95, tuning=tuning).info.imgsz == 96
+    oversized = read_checkpoint(trained).with_info(imgsz=160)  # it learnt at 96, so less is better
+    assert shrink(cost, 0.7, oversized, tuning).info.imgsz == 128
