@@ -1,3 +1,3 @@
-description: Ranges with the least squared error, from 128 training images
+description: Ranges that hold the peaks of 95% of 128 training images
 images: 128
-method: mse
+method: peaks

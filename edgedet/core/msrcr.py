@@ -1,6 +1,6 @@
 """Multi-scale Retinex with colour restoration (Jobson, Rahman and Woodell, 1997), for dim scenes."""
 
-from functools import lru_cache
+import math
 
 import cv2
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 SIGMAS = (15.0, 80.0, 250.0)
 COLOUR_ALPHA = 125.0
 STRETCH_PERCENTILES = (1, 99)
-_SHRINK = 4  # even the narrowest blur leaves no detail that a quarter-size map would lose
+_SMALL_SIGMA = 3.75
 _LOG = np.log(np.arange(1, 257, dtype=np.float32))
 
 
@@ -38,27 +38,18 @@ def msrcr(image: np.ndarray) -> np.ndarray:
 
 
 def _mean_log_surround(pixels: np.ndarray) -> np.ndarray:
-    """The mean over scales of log(blur(pixels + 1)), at reduced size."""
+    """The mean over scales of log(blur(pixels + 1)), at reduced size. Each blur runs where its σ is a few pixels."""
     height, width = pixels.shape[:2]
-    rows, columns = -(-height // _SHRINK), -(-width // _SHRINK)
-    small = cv2.resize(pixels, (columns, rows), interpolation=cv2.INTER_AREA)
-    planes = np.ascontiguousarray(small.transpose(2, 0, 1)) + 1
-    product = np.ones_like(planes)
+
+    def shrunk(source: np.ndarray, sigma: float) -> np.ndarray:
+        size = math.ceil(width * _SMALL_SIGMA / sigma), math.ceil(height * _SMALL_SIGMA / sigma)
+        return cv2.resize(source, size, interpolation=cv2.INTER_AREA)
+
+    finest = shrunk(pixels, SIGMAS[0]) + 1
+    product = np.ones_like(finest)
     for sigma in SIGMAS:
-        down, across = (
-            _blur_matrix(rows, sigma * rows / height),
-            _blur_matrix(columns, sigma * columns / width),
-        )
-        product *= down @ planes @ across.T
-    return cv2.merge(list(np.log(product) / len(SIGMAS)))
-
-
-@lru_cache(maxsize=256)
-def _blur_matrix(length: int, sigma: float) -> np.ndarray:
-    """A Gaussian blur with mirrored edges as a matrix, whose cost does not grow with σ."""
-    reach = int(4 * sigma) + 1
-    offsets = np.arange(-reach, reach + 1)
-    period = np.bincount(offsets % (2 * length), np.exp(-0.5 * (offsets / sigma) ** 2), 2 * length)
-    target, source = np.arange(length)[:, None], np.arange(length)
-    matrix = period[(source - target) % (2 * length)] + period[(-1 - source - target) % (2 * length)]
-    return (matrix / period.sum()).astype(np.float32)
+        small = shrunk(finest, sigma)
+        across, down = sigma * small.shape[1] / width, sigma * small.shape[0] / height
+        blurred = cv2.GaussianBlur(small, (0, 0), across, sigmaY=down, borderType=cv2.BORDER_REFLECT)
+        product *= cv2.resize(blurred, finest.shape[1::-1])
+    return np.log(product) / len(SIGMAS)

@@ -1,6 +1,7 @@
 """`edgedet train`."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,13 @@ def train(
     fitting, tuning = tuning_split(dataset.split("train"))
     inputs = train_inputs(recipe, dataset)
     with open_hardware(device) as hardware:
-        start = _starting_point(recipe, dataset, fitting)
-        done = hardware.from_first(claim(out, "train", inputs, overwrite) if hardware.rank == 0 else None)
-        if done:
+        start = cache(partial(_starting_point, recipe, dataset, fitting))
+        if overwrite or not out.exists():
+            start()  # weights that do not fit must fail before anything is written or replaced
+        if done := hardware.from_first(claim(out, "train", inputs, overwrite) if hardware.rank == 0 else None):
             note(f"{out} already holds this run")
             return {} if hardware.rank else done
-        best = fit(Run(start, recipe.train, fitting, tuning, out, hardware))
+        best = fit(Run(start(), recipe.train, fitting, tuning, out, hardware))
         if hardware.rank:
             return {}
         best.network.to(hardware.device)

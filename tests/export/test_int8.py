@@ -37,6 +37,7 @@ def test_range_methods_against_numpy():
         step = (high - low) / 255
         return np.mean((np.rint((np.clip(values, low, high) - low) / step) * step + low - values) ** 2)
 
+    assert chosen()[1] == pytest.approx(np.percentile(values.max(axis=1), 95))
     assert chosen(method="minmax") == (values.min(), values.max())
     assert chosen(method="percentile", percentile=99.9) == pytest.approx(np.percentile(values, [0.1, 99.9]), rel=0.01)
     shares = np.linspace(0.5, 1, 11)
