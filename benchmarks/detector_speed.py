@@ -25,6 +25,7 @@ from edgedet.data.formats import load_dataset
 from edgedet.models import carafe
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo
 from edgedet.models.families import build_network
+from edgedet.models.network import to_network_input
 from edgedet.workflows.stopwatch import timing_bundle
 
 
@@ -37,13 +38,17 @@ def reassemble_by_unfold(x, logits):
 
 
 def st_yolov5():
-    """Weights are random, with ten classes: they change no layer's time."""
+    """Weights are random, with ten classes: they change no layer's time. The head is damped, to give no boxes."""
     dataset = load_dataset(DATA / "visdrone")
+    pixels = [cv2.resize(read_image(sample.path), (640, 384)) for sample in dataset.split("train")[:4]]
+    images = to_network_input(torch.from_numpy(np.stack(pixels)))
 
     def untrained(recipe):
         spec = load_recipe(recipe).model
         network = build_network(spec, 10)
-        torch.optim.swa_utils.update_bn([torch.rand(2, 3, 256, 256)], network)
+        torch.optim.swa_utils.update_bn([images], network)
+        for predictor in network.output_layers():
+            predictor.weight.data *= 0.1
         return Checkpoint(network.eval(), CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=640))
 
     models = {name: untrained(name) for name in ("st-yolov5", "yolov5s")}
