@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from edgedet import __version__
 from edgedet.core.contract import Contract, Origin
@@ -28,6 +28,9 @@ class Variant(Schema):
     threads: PositiveInt | None = None
     float_layers: list[str] = Field(default_factory=list)
     tuning_drop: float | None = None
+    simulated: bool = False  # whether `tuning_drop` comes from the CPU standing in for the back end
+    workspace_mib: PositiveInt | None = None
+    dla_core: NonNegativeInt | None = None
     rank: int | None = None  # its place by speed at export; None leaves the choice to the device
 
     @property

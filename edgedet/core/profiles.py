@@ -2,13 +2,15 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from edgedet.core.schema import Schema, validate
 from edgedet.core.settings import read_settings
 
-Precision = Literal["int8", "fp32"]
+Precision = Literal["int8", "fp16", "fp32"]
 THIS_MACHINE = "cpu"
+MOST_CANDIDATES = 3840  # the largest K of TensorRT's TopK
+DEFAULT_WORKSPACE_MIB = 1024
 
 
 class Target(Schema):
@@ -21,6 +23,10 @@ class Target(Schema):
     channel_alignment: PositiveInt
     threads: PositiveInt | None = None
     local: bool = False  # whether the exporting machine is the device, so that speed can be measured here
+    hardware: list[str] = Field(default_factory=list)  # patterns; a machine with a matching trait is this device
+    workspace_mib: PositiveInt = DEFAULT_WORKSPACE_MIB  # the scratch memory that a TensorRT engine may use
+    candidates: int = Field(MOST_CANDIDATES, ge=1, le=MOST_CANDIDATES)  # the YOLO rows that leave a TensorRT engine
+    dla_core: NonNegativeInt = 0
 
 
 class CalibrationProfile(Schema):

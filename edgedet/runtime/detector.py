@@ -12,6 +12,7 @@ from edgedet.core.detections import Detections
 from edgedet.core.errors import EdgedetError
 from edgedet.core.images import as_bgr, read_image
 from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE, check_thresholds
+from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.variants import fastest_variant, open_variant
 
 ImageLike = np.ndarray | str | os.PathLike[str]
@@ -25,7 +26,7 @@ class Detector:
     >>> found.xyxy, found.scores, [detector.class_names[i] for i in found.class_ids]
 
     `backend` and `precision` narrow the choice; the attributes of those names say what was taken.
-    Threads may share a detector, and take turns.
+    Threads may share a detector, and take turns. `close`, or a `with` block, frees its memory.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Detector:
         self.score, self.iou = score, iou
         self.backend, self.precision = variant.backend, variant.precision
         self.class_names = list(bundle.manifest.contract.class_names)
-        self._pipeline = open_variant(bundle, variant, threads)
+        self._pipeline: Pipeline | None = open_variant(bundle, variant, threads)
         self._lock = threading.Lock()
 
     def __call__(self, image: ImageLike) -> Detections:
@@ -57,7 +58,21 @@ class Detector:
         """The objects in each image, run as many at a time as the bundle was exported for."""
         arrays = (read_image(Path(i)) if isinstance(i, str | os.PathLike) else as_bgr(i) for i in images)
         with self._lock:
+            if self._pipeline is None:
+                raise EdgedetError("this detector is closed: make a new one")
             return list(self._pipeline.detect(arrays, self.score, self.iou))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._pipeline:
+                self._pipeline.close()
+            self._pipeline = None
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __repr__(self) -> str:
         return f"Detector({self.backend}, {self.precision}, {len(self.class_names)} classes)"

@@ -18,6 +18,9 @@ class OnnxRuntimeBackend:
         settings.intra_op_num_threads = options.threads or (0 if allowed == os.cpu_count() else allowed)
         # Between frames, spinning workers would take the cores that decoding and other sessions need.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        if options.literal:
+            settings.add_session_config_entry("session.disable_quant_qdq", "1")
+            settings.log_severity_level = 3  # it remarks on each FP16 operator that it has no kernel for
         self._session = onnxruntime.InferenceSession(graph, settings, ["CPUExecutionProvider"])
         (described,) = self._session.get_inputs()
         self.input = np.zeros(described.shape, np.uint8)

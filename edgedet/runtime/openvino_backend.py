@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU."""
+"""OpenVINO on a CPU, or on an Intel GPU or NPU."""
 
 import os
 from contextlib import suppress
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import openvino
 
+from edgedet.core.errors import EdgedetError
 from edgedet.core.files import cache_folder, fingerprint
 from edgedet.runtime.backends import LoadOptions
 
@@ -15,7 +16,9 @@ class OpenVinoBackend:
     def __init__(self, graph: Path | bytes, options: LoadOptions) -> None:
         # Left to itself, OpenVINO runs float layers in bf16, which moves boxes by whole pixels.
         config: dict[str, str | int] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-        if options.threads:
+        if options.device != "CPU":
+            config["INFERENCE_PRECISION_HINT"] = "f32" if options.precision == "fp32" else "f16"
+        elif options.threads:
             config["INFERENCE_NUM_THREADS"] = options.threads
         if options.digest:
             cache = cache_folder("openvino") / fingerprint(options.digest, os.environ.get("ONEDNN_MAX_CPU_ISA"))
@@ -23,7 +26,7 @@ class OpenVinoBackend:
                 cache.mkdir(parents=True, exist_ok=True)
                 config["CACHE_DIR"] = str(cache)
         core = openvino.Core()
-        model = core.compile_model(graph if isinstance(graph, Path) else core.read_model(graph), "CPU", config)
+        model = core.compile_model(graph if isinstance(graph, Path) else core.read_model(graph), options.device, config)
         self._request = model.create_infer_request()
         self.input = self._request.get_input_tensor().data
         self._outputs = [tensor.data for tensor in self._request.output_tensors]
@@ -31,6 +34,13 @@ class OpenVinoBackend:
     def run(self) -> list[np.ndarray]:
         self._request.infer(share_outputs=True)
         return self._outputs
+
+
+def device_name(device: str) -> str:
+    core = openvino.Core()
+    if not any(found.partition(".")[0] == device for found in core.available_devices):
+        raise EdgedetError(f"OpenVINO finds no {device}: install Intel's {device} driver, and join the `render` group")
+    return core.get_property(device, "FULL_DEVICE_NAME")
 
 
 load = OpenVinoBackend

@@ -1,7 +1,7 @@
 """From images to detections around any back end: the one path that everything scored or timed takes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from edgedet.core.decode import make_decoder
 from edgedet.core.detections import Detections
 from edgedet.core.letterbox import Placement, letterbox
 from edgedet.core.nms import suppress
-from edgedet.runtime.backends import Backend
+from edgedet.runtime.backends import Backend, Lane, OverlappingBackend
 
 
 class Pipeline:
@@ -20,11 +20,12 @@ class Pipeline:
         self.backend = backend
         self.contract = contract
         self.decode = make_decoder(contract)
+        self._overlapping = backend if isinstance(backend, OverlappingBackend) else None
 
-    def prepare(self, images: Sequence[np.ndarray]) -> list[Placement]:
-        """Letterbox up to a batch of BGR images into the back end's input."""
-        enhance = self.contract.input.enhance
-        return [letterbox(image, self.backend.input[slot], enhance) for slot, image in enumerate(images)]
+    def prepare(self, images: Sequence[np.ndarray], lane: Lane | None = None) -> list[Placement]:
+        """Letterbox up to a batch of BGR images into the input of the back end, or of one of its lanes."""
+        enhance, canvases = self.contract.input.enhance, (lane or self.backend).input
+        return [letterbox(image, canvases[slot], enhance) for slot, image in enumerate(images)]
 
     def finish(
         self,
@@ -48,7 +49,28 @@ class Pipeline:
         self, images: Iterable[np.ndarray], score: float, iou: float, limit: int | None = None
     ) -> Iterator[Detections]:
         """The detections of each image in turn, run a batch at a time. Those past a `limit` may be left out."""
-        remaining = iter(images)
-        while batch := list(islice(remaining, self.contract.input.batch)):
-            placements = self.prepare(batch)
-            yield from self.finish(self.backend.run(), placements, score, iou, limit)
+        for outputs, placements in self._run(iter(images)):
+            yield from self.finish(outputs, placements, score, iou, limit)
+
+    def close(self) -> None:
+        """Free an accelerator's memory now, without waiting for the garbage collector."""
+        if self._overlapping:
+            self._overlapping.close()
+
+    def _run(self, images: Iterator[np.ndarray]) -> Iterator[tuple[list[np.ndarray], list[Placement]]]:
+        """Each batch's outputs. An accelerator works on one batch while the last is finished and the next is read."""
+        running: list[tuple[Lane, list[Placement]]] = []
+        turns = cycle((0, 1))
+        while batch := list(islice(images, self.contract.input.batch)):
+            if self._overlapping is None:
+                placements = self.prepare(batch)
+                yield self.backend.run(), placements
+                continue
+            lane = self._overlapping.lane(next(turns))
+            running.append((lane, self.prepare(batch, lane)))
+            lane.start()
+            if len(running) == 2:
+                lane, placements = running.pop(0)
+                yield lane.wait(), placements
+        for lane, placements in running:
+            yield lane.wait(), placements
