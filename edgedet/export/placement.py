@@ -15,9 +15,16 @@ class Rules:
     """What a runtime needs in order to run a Q/DQ graph in integers."""
 
     every_tensor: bool  # it has one integer kernel per operator, so layers' outputs need quantising too
+    # TensorRT's dialect: signed int8 with no zero point, float weights behind a Q/DQ pair, a pair right in front
+    # of each layer, and one on each residual's skip so that the addition fuses into the convolution.
+    symmetric: bool = False
 
 
-RULES = {"openvino": Rules(every_tensor=False), "onnxruntime": Rules(every_tensor=True)}
+RULES = {
+    **dict.fromkeys(("openvino", "openvino-gpu", "openvino-npu"), Rules(every_tensor=False)),
+    "onnxruntime": Rules(every_tensor=True),
+    "tensorrt": Rules(every_tensor=False, symmetric=True),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ def place(graph: Graph, rules: Rules, keep_float: Collection[str] = ()) -> Place
     group_of: dict[str, list[str]] = {}
     tensors, seen = [], set()
     pending = [node.input[0] for node in layers]
+    if rules.symmetric:
+        pending += _skips(graph, set(pending))
     while pending:
         if (name := pending.pop()) in seen or name in graph.constants:
             continue
@@ -64,7 +73,7 @@ def place(graph: Graph, rules: Rules, keep_float: Collection[str] = ()) -> Place
         for source in moved:
             merged = list(dict.fromkeys(group_of.get(name, [name]) + group_of.get(source, [source])))
             group_of |= dict.fromkeys(merged, merged)
-        if rules.every_tensor or not moved:
+        if rules.every_tensor or rules.symmetric or not moved:
             tensors.append(name)
         pending += moved
         if rules.every_tensor:
@@ -76,3 +85,18 @@ def place(graph: Graph, rules: Rules, keep_float: Collection[str] = ()) -> Place
         layers = [node for node in layers if node.output[0] in seen]
     groups = {id(group): group for group in (group_of.get(name, [name]) for name in tensors)}
     return Placement([node.name for node in layers], tensors, list(groups.values()))
+
+
+def _skips(graph: Graph, layer_inputs: set[str]) -> list[str]:
+    """What is added to a convolution's result on the way to an integer layer."""
+    producers, skips = graph.producers(), []
+    for name in sorted(layer_inputs):
+        node = producers[name]
+        node = producers[node.input[0]] if node.op_type == "Relu" else node
+        if node.op_type == "Add" and all(source in producers for source in node.input):
+            first, second = node.input
+            if producers[first].op_type == "Conv" and first not in layer_inputs:
+                skips.append(second)
+            elif producers[second].op_type == "Conv" and second not in layer_inputs:
+                skips.append(first)
+    return skips

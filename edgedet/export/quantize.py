@@ -13,21 +13,22 @@ from edgedet.export.placement import Rules, place
 def quantize(
     model: onnx.ModelProto, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()
 ) -> onnx.ModelProto:
-    """A float graph's twin with uint8 activations per tensor and int8 weights per output channel."""
+    """A float graph's twin with 8-bit activations per tensor and int8 weights per output channel."""
     graph = Graph(model)
     placement = place(graph, rules, keep_float)
     nodes, producers = list(graph.nodes), graph.producers()
-    grids = {}
+    grids: dict[str, tuple[float, int]] = {}
     for group in placement.groups:
         lows, highs = zip(*(calibration.ranges[name] for name in group), strict=True)
-        grids |= dict.fromkeys(group, activation_grid(min(lows), max(highs)))
+        grids |= dict.fromkeys(group, activation_grid(min(lows), max(highs), rules.symmetric))
 
     pixels = graph.nodes[0].output[0]
-    image = next(node.output[0] for node in nodes if pixels in node.input)
+    # TensorRT cannot dequantise uint8, so there the image is a tensor like any other.
+    image = "" if rules.symmetric else next(node.output[0] for node in nodes if pixels in node.input)
     dequantized = {}
     for name in placement.tensors:
         if name != image:
-            grid = _grid_constants(graph, name, *grids[name])
+            grid = _grid_constants(graph, name, *grids[name], rules.symmetric)
             packed = graph.add("QuantizeLinear", [name, *grid], f"{name}/int8")
             dequantized[name] = graph.add("DequantizeLinear", [packed, *grid], f"{name}/dequantized")
 
@@ -45,32 +46,34 @@ def quantize(
                     packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
                     dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
             means = np.array(calibration.channel_means[source]) / gain
-            _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None)
+            _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None, rules.symmetric)
         node.input[:] = [dequantized.get(name, name) for name in node.input]
     return graph.to_model()
 
 
-def activation_grid(low: float, high: float) -> tuple[float, int]:
-    """The uint8 scale and zero point that cover a range."""
+def activation_grid(low: float, high: float, symmetric: bool = False) -> tuple[float, int]:
+    """The scale and zero point that cover a range, in uint8 or else in symmetric int8."""
+    if symmetric:
+        return max(-low, high, 1e-6) / 127, 0
     scale = max(high - low, 1e-6) / 255
     return scale, round(-low / scale)
 
 
-def weight_scales(weight: np.ndarray) -> np.ndarray:
-    """Per output channel, the finest scale at which no x86 processor saturates.
+def weight_scales(weight: np.ndarray, full_range: bool = False) -> np.ndarray:
+    """Per output channel, the finest scale at which no x86 processor saturates, or int8's full range for a GPU.
 
     Without VNNI, the products of two neighbouring input channels are summed in 16 bits. That is safe while
     the two weights sum to at most 128 in size, which costs less precision than halving every weight's range.
     """
-    reach = np.abs(weight) * 2
-    if weight.shape[1] % 2 == 0:
+    reach = np.abs(weight) * (1 if full_range else 2)
+    if not full_range and weight.shape[1] % 2 == 0:
         first, second = weight[:, 0::2], weight[:, 1::2]
         reach = np.maximum(np.abs(first + second), np.maximum(np.abs(first), np.abs(second)))
     return np.maximum(reach.reshape(len(weight), -1).max(axis=1), 1e-6) / 127
 
 
 def _quantize_layer(
-    graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None
+    graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None, symmetric: bool
 ) -> None:
     """Round the weights, and move the mean error that this causes into the bias.
 
@@ -78,7 +81,7 @@ def _quantize_layer(
     """
     weight = graph.constants[node.input[1]] * gain
     bias = graph.constants[node.input[2]] if len(node.input) > 2 else np.zeros(len(weight))
-    scales = weight_scales(weight)
+    scales = weight_scales(weight, symmetric)
     if input_scale:
         scales = np.maximum(scales, np.abs(bias) / input_scale / 2**30)  # or the bias would overflow
     scales = scales.astype(np.float32)
@@ -87,7 +90,8 @@ def _quantize_layer(
     error = (integers * steps - weight).reshape(*weight.shape[:2], -1).sum(axis=2)
     bias = bias - error @ means
 
-    node.input[1:] = [_dequantized(graph, f"{node.name}/weight", integers.astype(np.int8), scales)]
+    stored = (integers * steps).astype(np.float32) if symmetric else integers.astype(np.int8)
+    node.input[1:] = [_dequantized(graph, f"{node.name}/weight", stored, scales)]
     if input_scale:
         scales = scales * np.float32(input_scale)
         node.input.append(_dequantized(graph, f"{node.name}/bias", np.rint(bias / scales).astype(np.int32), scales))
@@ -95,14 +99,18 @@ def _quantize_layer(
         node.input.append(graph.constant(f"{node.name}/bias", bias.astype(np.float32)))
 
 
-def _dequantized(graph: Graph, name: str, integers: np.ndarray, scales: np.ndarray) -> str:
-    zeros = np.zeros(len(scales), integers.dtype)
-    parts = {"integers": integers, "scale": scales, "zero": zeros}
-    return graph.add("DequantizeLinear", [graph.constant(f"{name}/{k}", v) for k, v in parts.items()], name, axis=0)
+def _dequantized(graph: Graph, name: str, values: np.ndarray, scales: np.ndarray) -> str:
+    """`values` are integers, or floats for the graph to quantise, which is the only form that TensorRT 8 reads."""
+    floats = values.dtype.kind == "f"
+    parts = {"values": values, "scale": scales, "zero": np.zeros(len(scales), np.int8 if floats else values.dtype)}
+    packed, *grid = (graph.constant(f"{name}/{part}", value) for part, value in parts.items())
+    if floats:
+        packed = graph.add("QuantizeLinear", [packed, *grid], f"{name}/int8", axis=0)
+    return graph.add("DequantizeLinear", [packed, *grid], name, axis=0)
 
 
-def _grid_constants(graph: Graph, name: str, scale: float, zero: int) -> list[str]:
+def _grid_constants(graph: Graph, name: str, scale: float, zero: int, signed: bool = False) -> list[str]:
     return [
         graph.constant(f"{name}/scale", np.array(scale, np.float32)),
-        graph.constant(f"{name}/zero", np.array(zero, np.uint8)),
+        graph.constant(f"{name}/zero", np.array(zero, np.int8 if signed else np.uint8)),
     ]

@@ -1,0 +1,24 @@
+"""From the float graph to the one that a back end is given."""
+
+import onnx
+
+from edgedet.core.contract import Contract, GridOutput
+from edgedet.core.profiles import MOST_CANDIDATES
+from edgedet.export.candidates import select_candidates
+from edgedet.export.half import to_half
+from edgedet.runtime.backends import BACKENDS
+
+
+def is_tensorrt(backend: str) -> bool:
+    return BACKENDS[backend].package == "tensorrt"
+
+
+def lower(
+    model: onnx.ModelProto, backend: str, contract: Contract | None, candidates: int = MOST_CANDIDATES
+) -> onnx.ModelProto:
+    """Finish a float or Q/DQ graph for FP16 or INT8. Only TensorRT needs it; with no contract, outputs stay whole."""
+    if not is_tensorrt(backend):
+        return model
+    if contract and isinstance(contract.output, GridOutput):
+        model = select_candidates(model, contract, candidates)
+    return to_half(model)
