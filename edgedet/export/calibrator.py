@@ -14,15 +14,16 @@ from edgedet.bench.scoring import detect_all
 from edgedet.core.contract import Contract
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import cache_folder, fingerprint, sha256, write_text
-from edgedet.core.profiles import CalibrationProfile
+from edgedet.core.profiles import MOST_CANDIDATES, CalibrationProfile
 from edgedet.core.progress import note
 from edgedet.export.calibration import Calibration, calibrate
 from edgedet.export.graph import Graph
+from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
 from edgedet.export.quantize import quantize
 from edgedet.export.sensitivity import layer_sensitivity
 from edgedet.metrics.budget import Budget, Verdict
-from edgedet.runtime.backends import is_available, load_backend
+from edgedet.runtime.backends import load_backend, runs_on_this_cpu, simulator
 from edgedet.runtime.pipeline import Pipeline
 
 _FALLBACK_STEPS = (1, 2, 4, 8, 16)  # how many layers go back to float
@@ -60,27 +61,28 @@ class Calibrator:
             self._keep(self.record.model_copy(update={"sensitivity": measured}))
         return self.record.sensitivity
 
-    def int8_graph(self, backend: str, budget: Budget | None) -> Int8Graph:
+    def int8_graph(self, backend: str, budget: Budget | None, candidates: int = MOST_CANDIDATES) -> Int8Graph:
         """The graph with the fewest float layers that meets the budget, or else the most accurate one tried."""
-        tries = [self._attempt(backend, self._kept, budget)]
+        tries = [self._attempt(backend, self._kept, budget, candidates)]
         for count in _FALLBACK_STEPS:
             verdict = tries[-1].verdict
             if verdict is None or verdict.breach is None:
                 return tries[-1]
             note(f"{backend}-int8: {verdict.breach} on the tuning split; leaving the worst {count} layers in float")
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
-            tries.append(self._attempt(backend, self._kept + worst, budget))
+            tries.append(self._attempt(backend, self._kept + worst, budget, candidates))
         return min(
             tries,
             key=lambda tried: (tried.verdict and (tried.verdict.breach is not None, tried.verdict.drop)) or (),
         )
 
-    def _attempt(self, backend: str, float_layers: list[str], budget: Budget | None) -> Int8Graph:
+    def _attempt(self, backend: str, float_layers: list[str], budget: Budget | None, candidates: int) -> Int8Graph:
         model = quantize(self._model, self.record, RULES[backend], float_layers)
+        model = lower(model, backend, self._contract, candidates)
         if budget is None:
             return Int8Graph(model, float_layers, None)
-        # The graph is standard ONNX, so ONNX Runtime can stand in for a device's runtime.
-        runner = load_backend(backend if is_available(backend) else "onnxruntime", model.SerializeToString())
+        graph = model.SerializeToString()
+        runner = load_backend(backend, graph) if runs_on_this_cpu(backend) else simulator(graph)
         return Int8Graph(
             model, float_layers, budget.judge(detect_all(Pipeline(runner, self._contract), budget.samples))
         )

@@ -12,6 +12,7 @@ from edgedet.core.latency import Activation, LayerShape, Probe
 from edgedet.core.profiles import CalibrationProfile
 from edgedet.export.calibration import Calibration
 from edgedet.export.graph import INPUT, Graph
+from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
 from edgedet.export.quantize import quantize
 from edgedet.runtime.backends import Backend, LoadOptions, load_backend
@@ -35,8 +36,10 @@ def measure_probes(
         ]
         if precision == "int8":
             models = [_quantized(model, backend) for model in models]
+        if precision != "fp32":
+            models = [lower(model, backend, None) for model in models]
         *stacks, bare = _fastest_ms(
-            [load_backend(backend, m.SerializeToString(), LoadOptions(threads)) for m in models]
+            [load_backend(backend, m.SerializeToString(), LoadOptions(threads, precision=precision)) for m in models]
         )
         for kind, ms in zip(kinds, stacks, strict=True):
             shape = LayerShape(
