@@ -10,14 +10,15 @@ from edgedet.bench.parity import FLOAT_STAGE
 from edgedet.bench.scoring import detect_all
 from edgedet.bench.timing import time_variants
 from edgedet.core.bundle import CALIBRATION_RECORD, FLOAT_GRAPH, Bundle, Manifest, Variant, write_reference
-from edgedet.core.contract import Contract, Origin
+from edgedet.core.contract import Contract, Origin, RegionOutput
 from edgedet.core.errors import BudgetMissedError, EdgedetError, unknown_name
 from edgedet.core.files import sha256
 from edgedet.core.profiles import CalibrationProfile, Precision, Target
 from edgedet.data.dataset import Sample
 from edgedet.export.calibrator import Calibrator
+from edgedet.export.lowering import is_tensorrt, lower
 from edgedet.metrics.budget import Budget
-from edgedet.runtime.backends import BACKENDS, float_backend, is_available
+from edgedet.runtime.backends import BACKENDS, float_backend, is_available, runs_on_this_cpu
 from edgedet.runtime.pipeline import Pipeline
 
 _RANKING_SECONDS = 0.3
@@ -53,8 +54,8 @@ class Wishes:
 def write_bundle(source: Source, images: Images, wishes: Wishes, folder: Path) -> Bundle:
     """Fill an empty folder. With no tuning images, INT8 graphs are written unjudged."""
     onnx.save(source.graph, folder / FLOAT_GRAPH)
-    planned = _plan(wishes, has_images=bool(images.calibration))
-    variants, notes = _write_graphs(source, images, wishes, list(planned.values()), folder)
+    planned, unfit = _fitting(list(_plan(wishes, has_images=bool(images.calibration)).values()), source.contract)
+    variants, notes = _write_graphs(source, images, wishes, planned, folder)
     manifest = Manifest(
         name=source.name,
         contract=source.contract,
@@ -63,7 +64,7 @@ def write_bundle(source: Source, images: Images, wishes: Wishes, folder: Path) -
         max_drop=wishes.max_drop,
         variants=variants,
         references=_write_references(source, images.validation, folder),
-        notes=wishes.notes + notes,
+        notes=wishes.notes + unfit + notes,
     )
     bundle = Bundle.seal(folder, manifest)
     local = {runtime for target in wishes.targets if target.local for runtime in target.runtimes}
@@ -89,20 +90,54 @@ def _plan(wishes: Wishes, has_images: bool) -> dict[str, Variant]:
             if backend not in BACKENDS:
                 raise unknown_name(f"runtime in target {target.name}", backend, BACKENDS)
             for precision in [wishes.precision] if wishes.precision else target.precisions:
-                graph = FLOAT_GRAPH if precision == "fp32" else f"{backend}-{precision}.onnx"
-                variant = Variant(backend=backend, precision=precision, graph=graph, threads=target.threads)
-                if has_images or precision != "int8":
+                if precision in BACKENDS[backend].precisions and (has_images or precision != "int8"):
+                    variant = _variant(backend, precision, target, wishes.targets)
                     planned.setdefault(variant.name, variant)
-    if not planned:
-        raise EdgedetError("the target allows only INT8, which needs images to calibrate on: give --data")
+        if not any(variant.backend in target.runtimes for variant in planned.values()):
+            raise _nothing_to_export(target, wishes.precision)
     return planned
+
+
+def _nothing_to_export(target: Target, wanted: Precision | None) -> EdgedetError:
+    allowed = [wanted] if wanted else target.precisions
+    if any(precision in BACKENDS[backend].precisions for backend in target.runtimes for precision in allowed):
+        return EdgedetError("the target allows only INT8, which needs images to calibrate on: give --data")
+    return EdgedetError(f"no runtime of target {target.name} runs {' or '.join(allowed)}: change its precisions")
+
+
+def _variant(backend: str, precision: Precision, target: Target, targets: Sequence[Target]) -> Variant:
+    if not is_tensorrt(backend):  # OpenVINO narrows the float graph to FP16 by itself
+        graph = f"{backend}-int8.onnx" if precision == "int8" else FLOAT_GRAPH
+        return Variant(backend=backend, precision=precision, graph=graph, threads=target.threads)
+    return Variant(
+        backend=backend,
+        precision=precision,
+        graph=FLOAT_GRAPH if precision == "fp32" else f"tensorrt-{precision}.onnx",
+        workspace_mib=min(other.workspace_mib for other in targets if backend in other.runtimes),
+        dla_core=target.dla_core if BACKENDS[backend].device == "DLA" else None,
+    )
+
+
+def _fitting(planned: list[Variant], contract: Contract) -> tuple[list[Variant], list[str]]:
+    """The variants that can compute this model's boxes, and a note on the others."""
+    if not isinstance(contract.output, RegionOutput):
+        return planned, []
+    unfit = [v for v in planned if v.backend in ("openvino-gpu", "openvino-npu") and v.precision != "fp32"]
+    notes = [f"{v.name} was left out: it would compute a two-stage detector's boxes in FP16." for v in unfit]
+    if len(unfit) == len(planned):
+        raise EdgedetError(f"{notes[0]} Choose fp32, another target or a YOLO model")
+    return [variant for variant in planned if variant not in unfit], notes
 
 
 def _write_graphs(
     source: Source, images: Images, wishes: Wishes, planned: list[Variant], folder: Path
 ) -> tuple[list[Variant], list[str]]:
     """The variants that keep to the budget, and a note on each that does not."""
-    variants, notes = [variant for variant in planned if variant.precision != "int8"], []
+    variants = [variant for variant in planned if variant.precision != "int8"]
+    notes: list[str] = []
+    candidates = max((t.candidates for t in wishes.targets if any(map(is_tensorrt, t.runtimes))), default=0)
+    for name, backend in {v.graph: v.backend for v in variants if v.graph != FLOAT_GRAPH}.items():
+        onnx.save(lower(source.graph, backend, source.contract, candidates), folder / name)
     if len(variants) == len(planned):
         return variants, notes
     calibrator = Calibrator(source.graph, source.contract, [s.path for s in images.calibration], wishes.profile)
@@ -111,13 +146,16 @@ def _write_graphs(
         baseline = detect_all(next(iter(source.stages.values())), images.tuning)
         budget = Budget(images.tuning, baseline, source.contract.class_names, wishes.max_drop)
     for variant in (variant for variant in planned if variant.precision == "int8"):
-        graph = calibrator.int8_graph(variant.backend, budget)
+        graph = calibrator.int8_graph(variant.backend, budget, candidates)
+        simulated = budget is not None and not runs_on_this_cpu(variant.backend)
         if graph.verdict and graph.verdict.breach:
-            notes.append(f"{variant.name} was left out: at best, {graph.verdict.breach} on the tuning split.")
+            basis = " (simulated)" if simulated else ""
+            notes.append(f"{variant.name} was left out: at best, {graph.verdict.breach} on the tuning split{basis}.")
             continue
         onnx.save(graph.model, folder / variant.graph)
         drop = graph.verdict and graph.verdict.drop
-        variants.append(variant.model_copy(update={"float_layers": graph.float_layers, "tuning_drop": drop}))
+        judged = {"float_layers": graph.float_layers, "tuning_drop": drop, "simulated": simulated}
+        variants.append(variant.model_copy(update=judged))
     if not variants:
         raise BudgetMissedError(f"{notes[0]} Raise --max-drop, or allow float")
     (folder / CALIBRATION_RECORD).write_text(calibrator.record.model_dump_json(), encoding="utf-8")
