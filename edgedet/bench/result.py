@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from edgedet.core.contract import InputSpec, Origin
 from edgedet.core.errors import EdgedetError
@@ -12,6 +13,7 @@ from edgedet.core.schema import Schema, validate_stored
 from edgedet.metrics.accuracy import Accuracy
 
 RESULT = "result.json"
+UNAVAILABLE = "unavailable"
 
 
 class Latency(Schema):
@@ -40,9 +42,33 @@ class Timing(Schema):
     postprocess: Latency
 
 
+class Telemetry(Schema):
+    """By sensor, while a variant was timed. None where no sensor could be read."""
+
+    power_w: dict[str, float] | None = None  # the mean
+    temperature_c: dict[str, float] | None = None  # the highest
+    clock_mhz: dict[str, float] | None = None  # the mean
+    throttling: list[str] | None = None  # the limits that were active
+
+    def described(self) -> dict[str, str]:
+        """Each quantity in a few words, by heading."""
+
+        def listed(values: dict[str, float] | None, form: str) -> str:
+            return ", ".join(f"{name} {form.format(value)}" for name, value in (values or {}).items()) or UNAVAILABLE
+
+        hottest = dict(sorted((self.temperature_c or {}).items(), key=lambda zone: -zone[1])[:2])
+        return {
+            "Power": listed(self.power_w, "{:.1f} W"),
+            "Temperature": listed(hottest, "{:.0f} °C"),
+            "Clocks": listed(self.clock_mhz, "{:.0f} MHz"),
+            "Throttling": UNAVAILABLE if self.throttling is None else ", ".join(self.throttling) or "none",
+        }
+
+
 class VariantResult(Schema):
     name: str
     latency_ms: Timing
+    telemetry: Telemetry = Telemetry()
     accuracy: Accuracy | None = None
     drop: float | None = None  # points of mAP below the first stage
 
@@ -52,6 +78,12 @@ class Machine(Schema):
     cores: int
     system: str
     versions: dict[str, str]
+    accelerators: list[str] = Field(default_factory=list)
+    power_mode: str | None = None
+
+    @property
+    def title(self) -> str:
+        return " with ".join([self.processor, *self.accelerators])
 
 
 class DatasetInfo(Schema):
@@ -71,6 +103,7 @@ class BenchResult(Schema):
     dataset: DatasetInfo | None
     stages: dict[str, Accuracy]  # the source model first
     variants: list[VariantResult]  # the one that `Detector` takes first
+    simulated: dict[str, Accuracy] = Field(default_factory=dict)  # another device's variants, scored on this CPU
     max_drop: float
     within_budget: bool | None
     verdict: str

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from edgedet.bench.isolation import isolated
-from edgedet.bench.result import Latency, Timing
+from edgedet.bench.result import Latency, Telemetry, Timing
+from edgedet.bench.sensors import find_sensors
+from edgedet.bench.telemetry import Recorder
 from edgedet.core.bundle import Bundle, Variant
 from edgedet.core.images import read_image
 from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE
 from edgedet.core.video import VIDEO_SUFFIXES, VideoFile
 from edgedet.data.synthetic import scene
+from edgedet.runtime.backends import BACKENDS
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.variants import open_variant
 
@@ -25,27 +28,37 @@ _WARM_UP_RUNS = 2
 
 def time_variants(entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float) -> list[Timing]:
     """Time each variant for about `seconds` on images or a video, or on generated frames if there are none."""
-    named = [(str(bundle.folder), variant.name) for bundle, variant in entries]
-    timings = isolated(_time_here, named, [str(path) for path in frames[:MOST_FRAMES]], seconds)
-    return [Timing.model_validate(timing) for timing in timings]
+    return [timing for timing, _ in monitor_variants(entries, frames, seconds)]
 
 
-def _time_here(entries: list[tuple[str, str]], sources: list[str], seconds: float) -> list[dict[str, Any]]:
+def monitor_variants(
+    entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float
+) -> list[tuple[Timing, Telemetry]]:
+    """`time_variants`, with what the machine's sensors showed during each variant's turns."""
+    stored = [(str(bundle.folder), variant.model_dump()) for bundle, variant in entries]
+    answers = isolated(_time_here, stored, [str(path) for path in frames[:MOST_FRAMES]], seconds)
+    return [(Timing.model_validate(timing), Telemetry.model_validate(telemetry)) for timing, telemetry in answers]
+
+
+def _time_here(entries: list[tuple[str, Any]], sources: list[str], seconds: float) -> list[tuple[Any, Any]]:
     frames = list(islice(_frames([Path(source) for source in sources]), MOST_FRAMES))
-    pipelines = []
-    for folder, name in entries:
-        bundle = Bundle.open(Path(folder))
-        pipelines.append(open_variant(bundle, next(v for v in bundle.manifest.variants if v.name == name)))
+    pipelines = [open_variant(Bundle.open(Path(folder)), Variant(**variant)) for folder, variant in entries]
+    sensors = find_sensors(nvidia=any(BACKENDS[variant["backend"]].package == "tensorrt" for _, variant in entries))
+    recorders = [Recorder(sensors) for _ in pipelines]
     streams = [cycle(frames) for _ in pipelines]
     rows: list[list[list[float]]] = [[] for _ in pipelines]
     for _ in range(_ROUNDS):
-        for pipeline, stream, measured in zip(pipelines, streams, rows, strict=True):
+        for pipeline, stream, measured, recorder in zip(pipelines, streams, rows, recorders, strict=True):
             for _ in range(_WARM_UP_RUNS):
                 _stage_ms(pipeline, stream)
-            end = time.perf_counter() + seconds / _ROUNDS
-            while time.perf_counter() < end:
-                measured.append(_stage_ms(pipeline, stream))
-    return [_summary(np.array(m), p.contract.input.batch).model_dump() for m, p in zip(rows, pipelines, strict=True)]
+            with recorder.turn():
+                end = time.perf_counter() + seconds / _ROUNDS
+                while time.perf_counter() < end:
+                    measured.append(_stage_ms(pipeline, stream))
+    return [
+        (_summary(np.array(measured), pipeline.contract.input.batch).model_dump(), recorder.summary().model_dump())
+        for pipeline, measured, recorder in zip(pipelines, rows, recorders, strict=True)
+    ]
 
 
 def _frames(sources: list[Path]) -> Iterator[np.ndarray]:

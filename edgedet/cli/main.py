@@ -1,6 +1,7 @@
 """The `edgedet` command: its table of subcommands, and its exit statuses."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ _EXTRAS = {"onnx": "export", "openvino": "openvino"} | dict.fromkeys(
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 data = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at a dataset.")
 data.command("check")(overview.check_data)
+command: Callable[..., None]
 for command in (
     making.demo,
     making.build,
@@ -28,7 +30,9 @@ for command in (
 ):
     app.command()(command)
 app.command("eval")(using.evaluate)
-for command in (using.predict, using.bench, using.report, using.profile, overview.recipes, overview.devices):
+for command in (using.predict, using.engine, using.bench, using.report, using.profile):
+    app.command()(command)
+for command in (overview.recipes, overview.devices, overview.doctor):
     app.command()(command)
 app.add_typer(data, name="data")
 
@@ -57,6 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(f"{where}{error.strerror or error}: check the path, its permissions and the free space")
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
+        if package == "cv2":  # on a Jetson, the install leaves OpenCV to JetPack
+            _fail("this command needs OpenCV: run `edgedet doctor` for the way to install it here")
         if package not in _EXTRAS:
             raise
         _fail(f"this command needs {package}: {install_hint(_EXTRAS[package])}")

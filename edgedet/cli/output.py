@@ -66,7 +66,9 @@ def show_classes(accuracy: Document) -> None:
 
 
 def show_bench(result: Document) -> None:
-    print(f"{result['model']} on {result['machine']['processor']}: milliseconds on {result['frames']}\n")
+    from edgedet.bench.result import Machine, Telemetry
+
+    print(f"{result['model']} on {Machine(**result['machine']).title}: milliseconds on {result['frames']}\n")
     rows = []
     for variant in result["variants"]:
         timing = variant["latency_ms"]
@@ -80,6 +82,12 @@ def show_bench(result: Document) -> None:
             ]
         )
     table(["Variant", "p50", "p90", "p99", "FPS", "Pre", "Inference", "Post"], rows, digits=2)
+    sensed = {variant["name"]: Telemetry(**variant["telemetry"]).described() for variant in result["variants"]}
+    if all(words == Telemetry().described() for words in sensed.values()):
+        print("Power, temperature, clocks and throttling: unavailable\n")
+    else:
+        table(["Variant", *Telemetry().described()], ([name, *words.values()] for name, words in sensed.items()))
     if result["stages"]:
-        show_accuracies(result["stages"] | {variant["name"]: variant["accuracy"] for variant in result["variants"]})
+        measured = {variant["name"]: variant["accuracy"] for variant in result["variants"]}
+        show_accuracies(result["stages"] | measured | result["simulated"])
     print(*result["notes"], result["verdict"], sep="\n")

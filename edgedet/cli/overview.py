@@ -43,7 +43,7 @@ def recipes(as_json: o.Json = False) -> None:
 
 
 def devices(as_json: o.Json = False) -> None:
-    """List the built-in targets."""
+    """List the built-in targets, and say which this machine is."""
     from edgedet.workflows.overview import list_devices
 
     def show(listing: Document) -> None:
@@ -52,5 +52,21 @@ def devices(as_json: o.Json = False) -> None:
             for d in listing["devices"]
         )
         output.table(["Target", "Runtimes", "Precisions", "Description"], rows)
+        print(f"This machine: {', '.join(listing['this_machine'])}")
 
     output.finish(list_devices(), as_json, show)
+
+
+def doctor(as_json: o.Json = False) -> None:
+    """Check this machine's runtimes and settings, and give the fix for each problem."""
+    from edgedet.workflows.doctor import doctor
+
+    def show(report: Document) -> None:
+        for check in report["checks"]:
+            print(f"{check['status']:8}{check['name']}: {check['found']}")
+            if check["fix"]:
+                print(f"{'':8}Fix: {check['fix']}")
+        print(f"This machine: {', '.join(report['targets'])}")
+
+    report = doctor()
+    output.finish(report, as_json, show, missed=not report["healthy"])

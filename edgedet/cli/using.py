@@ -59,9 +59,8 @@ def predict(
     def show(summary: Document) -> None:
         if summary["objects"]:
             output.table(["Class", "Detections"], summary["objects"].items())
-        print(
-            f"{sum(summary['objects'].values())} detections in {summary['frames']} images or frames with {summary['runner']}: {summary['out']}"
-        )
+        count = sum(summary["objects"].values())
+        print(f"{count} detections in {summary['frames']} images or frames with {summary['runner']}: {summary['out']}")
 
     run = RunOptions(backend, precision, imgsz, device)
     summary = predict(model, source, out, run, PredictOptions(score, iou, annotate, overwrite))
@@ -79,6 +78,8 @@ def bench(
     source: Annotated[Path | None, Option(help="A video or images to time on. Default: the data's images.")] = None,
     classes: o.Classes = None,
     out: Annotated[Path | None, Option(help="A folder for result.json and report.html.")] = None,
+    backend: Annotated[str | None, Option(help="Measure only this back end.")] = None,
+    precision: Annotated[str | None, Option(help="Measure only this precision.")] = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
@@ -90,8 +91,26 @@ def bench(
         if out:
             print(f"Report: {out / REPORT}")
 
-    result = bench(bundle, o.dataset_of(data, classes) if data else None, source, out, overwrite)
+    result = bench(bundle, o.dataset_of(data, classes) if data else None, source, out, overwrite, backend, precision)
     output.finish(result.model_dump(mode="json"), as_json, show, missed=result.within_budget is False)
+
+
+def engine(
+    bundle: o.BundlePath,
+    backend: Annotated[str, Option(help="tensorrt or tensorrt-dla.")] = "tensorrt",
+    precision: Annotated[str | None, Option(help="int8, fp16 or fp32. Default: each that the bundle has.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Build a bundle's TensorRT engines now, rather than at first use."""
+    from edgedet.workflows.engine import build_engines
+
+    def show(summary: Document) -> None:
+        output.table(
+            ["Variant", "Seconds", "File"], ([e["variant"], e["seconds"], e["file"]] for e in summary["engines"])
+        )
+        print(f"Fastest here: {summary['fastest']}")
+
+    output.finish(build_engines(bundle, backend, precision), as_json, show)
 
 
 def report(

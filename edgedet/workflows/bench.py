@@ -5,17 +5,18 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from edgedet.bench.machine import this_machine
-from edgedet.bench.parity import stage_accuracies, verdict
+from edgedet.bench.parity import stage_accuracies
 from edgedet.bench.report import render_report
 from edgedet.bench.result import RESULT, BenchResult, DatasetInfo, VariantResult, read_result
 from edgedet.bench.scoring import sample_sheet, score
-from edgedet.bench.timing import MOST_FRAMES, time_variants
+from edgedet.bench.simulation import joint_verdict, simulated_accuracies
+from edgedet.bench.timing import MOST_FRAMES, monitor_variants
 from edgedet.core.bundle import Bundle
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output, check_output_file, staged_folder, write_text
 from edgedet.core.images import list_files
 from edgedet.data.dataset import Dataset
-from edgedet.runtime.variants import fastest_variant, open_variant, usable_variants
+from edgedet.runtime.variants import fastest_of, open_variant, usable_variants
 from edgedet.workflows.runs import samples_digest
 
 REPORT = "report.html"
@@ -23,12 +24,18 @@ _SECONDS = 2.0  # per variant
 
 
 def bench(
-    path: Path, dataset: Dataset | None, source: Path | None, out: Path | None, overwrite: bool = False
+    path: Path,
+    dataset: Dataset | None,
+    source: Path | None,
+    out: Path | None,
+    overwrite: bool = False,
+    backend: str | None = None,
+    precision: str | None = None,
 ) -> BenchResult:
     """Measure every variant that this machine can run, and write the result and its report if `out` is given."""
     if out:
         check_output(out, overwrite, RESULT)
-    result, page = measure(Bundle.open(path), dataset, source)
+    result, page = measure(Bundle.open(path), dataset, source, (), backend, precision)
     if out:
         with staged_folder(out) as folder:
             write_result(folder, result, page)
@@ -36,36 +43,50 @@ def bench(
 
 
 def measure(
-    bundle: Bundle, dataset: Dataset | None, source: Path | None, notes: Sequence[str] = ()
+    bundle: Bundle,
+    dataset: Dataset | None,
+    source: Path | None,
+    notes: Sequence[str] = (),
+    backend: str | None = None,
+    precision: str | None = None,
 ) -> tuple[BenchResult, str]:
     """A result and its HTML page."""
     manifest = bundle.manifest
     samples = dataset.for_model(manifest.contract.class_names).split("val") if dataset else []
-    taken = fastest_variant(bundle)
-    variants = [taken, *(variant for variant in usable_variants(bundle) if variant != taken)]
+    usable = usable_variants(bundle, backend, precision)
+    taken = fastest_of(bundle, usable)
+    variants = [taken, *(variant for variant in usable if variant != taken)]
+    foreign = not backend and taken not in manifest.variants
+    if foreign:
+        targets = ", ".join(manifest.targets)
+        notes = [*notes, f"The times are of the float graph on this CPU, not of {targets}: run `edgedet bench` there."]
     frames, described = _frames(source, dataset)
-    timings = time_variants([(bundle, variant) for variant in variants], frames, _SECONDS)
+    timings = monitor_variants([(bundle, variant) for variant in variants], frames, _SECONDS)
 
     stages = stage_accuracies(bundle, samples) if samples else {}
     rows = []
-    for variant, timing in zip(variants, timings, strict=True):
+    for variant, (timing, telemetry) in zip(variants, timings, strict=True):
         accuracy = score(open_variant(bundle, variant), samples) if samples else None
         drop = next(iter(stages.values())).drop_to(accuracy) if accuracy else None
-        rows.append(VariantResult(name=variant.name, latency_ms=timing, accuracy=accuracy, drop=drop))
+        rows.append(
+            VariantResult(name=variant.name, latency_ms=timing, telemetry=telemetry, accuracy=accuracy, drop=drop)
+        )
+    simulated = simulated_accuracies(bundle, samples) if foreign and samples else {}
     within, sentence = None, f"{taken.name} was timed but not scored: give --data for its accuracy."
     if rows[0].accuracy:
-        within, sentence = verdict(stages, taken.name, rows[0].accuracy, manifest.max_drop)
+        within, sentence = joint_verdict(stages, simulated or {taken.name: rows[0].accuracy}, manifest.max_drop)
     result = BenchResult(
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         model=manifest.name,
         bundle_digest=bundle.digest,
         input=manifest.contract.input,
         origin=manifest.origin,
-        machine=this_machine(),
+        machine=this_machine(variant.backend for variant in variants),
         frames=described,
         dataset=DatasetInfo(name=dataset.name, digest=samples_digest(samples)) if dataset else None,
         stages=stages,
         variants=rows,
+        simulated=simulated,
         max_drop=manifest.max_drop,
         within_budget=within,
         verdict=sentence,

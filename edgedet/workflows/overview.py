@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from edgedet.core.host import matching_targets
 from edgedet.core.profiles import load_target
 from edgedet.core.recipe import load_recipe
 from edgedet.core.settings import builtin
@@ -37,4 +38,7 @@ def list_recipes() -> dict[str, Any]:
 
 
 def list_devices() -> dict[str, Any]:
-    return {"devices": [load_target(name).model_dump(mode="json") for name in builtin("devices")]}
+    return {
+        "devices": [load_target(name).model_dump(mode="json") for name in builtin("devices")],
+        "this_machine": [target.name for target in matching_targets()],
+    }
