@@ -44,7 +44,7 @@ MaxDrop = Annotated[
 ]
 Calibration = Annotated[str, Option(help="A calibration profile's name, or a YAML file.")]
 Backend = Annotated[str | None, Option(help="A bundle's back end. Default: the fastest here.")]
-Precision = Annotated[str | None, Option(help="int8 or fp32. Default: the fastest within the budget.")]
+Precision = Annotated[str | None, Option(help="int8, fp16 or fp32. Default: the fastest within the budget.")]
 Iou = Annotated[float, Option(help="The overlap above which NMS drops a box.")]
 
 

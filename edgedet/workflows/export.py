@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgedet.bench.parity import stage_accuracies, verdict
+from edgedet.bench.parity import stage_accuracies
 from edgedet.bench.scoring import score
+from edgedet.bench.simulation import joint_verdict, simulated_accuracies
 from edgedet.core.bundle import CALIBRATION_RECORD, MANIFEST, Bundle
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output, staged_folder
@@ -17,8 +18,8 @@ from edgedet.data.input_size import input_size
 from edgedet.data.splits import shuffled, tuning_split
 from edgedet.export.bundling import Images, Source, Wishes, write_bundle
 from edgedet.export.calibrator import Calibrator
-from edgedet.runtime.backends import is_available
-from edgedet.runtime.variants import fastest_variant, open_variant
+from edgedet.runtime.backends import runs_on_this_cpu
+from edgedet.runtime.variants import fastest_of, open_variant
 from edgedet.workflows.models import open_checkpoint
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ class Shape:
 def export(
     model: Path, dataset: Dataset | None, shape: Shape, wishes: Wishes, out: Path, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Write a bundle, and report on the validation split whether its fastest variant keeps to the budget."""
+    """Write a bundle, and report on the validation split whether it keeps to the budget.
+
+    That is judged on the fastest variant for this CPU, and by simulation on those for other devices.
+    """
     check_output(out, overwrite, MANIFEST)
     source, images = _prepare(model, dataset, shape)
     if dataset is None:
@@ -54,16 +58,15 @@ def export(
         "notes": manifest.notes,
         "within_budget": None,
     }
-    if images.validation and any(is_available(variant.backend) for variant in manifest.variants):
-        variant = fastest_variant(bundle)
-        stages, deployed = (
-            stage_accuracies(bundle, images.validation),
-            score(open_variant(bundle, variant), images.validation),
-        )
-        summary["within_budget"], summary["verdict"] = verdict(stages, variant.name, deployed, wishes.max_drop)
-        summary["validation"] = {
-            name: a.model_dump(mode="json") for name, a in (stages | {variant.name: deployed}).items()
-        }
+    if images.validation:
+        stages, deployed = stage_accuracies(bundle, images.validation), {}
+        if here := [variant for variant in manifest.variants if runs_on_this_cpu(variant.backend)]:
+            variant = fastest_of(bundle, here)
+            deployed[variant.name] = score(open_variant(bundle, variant), images.validation)
+        deployed |= simulated_accuracies(bundle, images.validation)
+        if deployed:
+            summary["within_budget"], summary["verdict"] = joint_verdict(stages, deployed, wishes.max_drop)
+        summary["validation"] = {name: a.model_dump(mode="json") for name, a in (stages | deployed).items()}
     return summary
 
 

@@ -29,7 +29,7 @@ def measure_table(bundle: Bundle, frames: Sequence[Path]) -> LatencyTable:
     note(f"Measuring layer times with {variant.name}")
     (timing,) = time_variants([(bundle, variant)], frames, 1.0)
     return LatencyTable(
-        machine=this_machine().processor,
+        machine=this_machine([variant.backend]).title,
         backend=variant.backend,
         precision=variant.precision,
         network=network_digest(onnx.load(bundle.file(FLOAT_GRAPH))),
