@@ -11,6 +11,7 @@ from edgedet.core.files import staged
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 _EXIF_ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
+_WEBP_HAS_EXIF = 0x08
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -34,6 +35,11 @@ def read_image(path: Path) -> np.ndarray:
     image = cv2.imdecode(encoded, cv2.IMREAD_COLOR) if encoded.size else None
     if image is None:
         raise _unreadable(path)
+    if encoded[8:16].tobytes() == b"WEBPVP8X" and encoded[20] & _WEBP_HAS_EXIF:  # JetPack's OpenCV 4.8 ignores it
+        from PIL import Image, ImageOps
+
+        with Image.open(path) as stored:
+            return cv2.cvtColor(np.asarray(ImageOps.exif_transpose(stored).convert("RGB")), cv2.COLOR_RGB2BGR)
     return image
 
 
