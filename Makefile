@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint test test-slow
+.PHONY: setup demo lint test test-slow test-gpu test-jetpack jetpack nvidia
 
 setup: .venv/installed
 
@@ -19,8 +19,34 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: setup
+test: setup nvidia
 	$(BIN)/pytest
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+test-gpu: setup
+	$(BIN)/pytest -m gpu -rs
+
+test-jetpack: setup jetpack
+	$(BIN)/pytest -m jetpack -rs
+
+# The two environments below are optional: where one cannot be installed, its tests skip and say why.
+
+# NVIDIA's own builder, which needs no GPU, and the packages that the test doubles are compared with.
+nvidia: .venv/nvidia/installed
+
+.venv/nvidia/installed: tests/runtime/nvidia/requirements.txt | setup
+	-$(BIN)/pip install --quiet --only-binary :all: --no-deps --upgrade --target $(@D) --requirement $< && touch $@
+	-for wheel in tensorrt-bindings==8.6.1 tensorrt-cu12-bindings==10.3.0 tensorrt-cu13-bindings==11.4.0.106; do \
+		$(BIN)/pip download --quiet --only-binary :all: --no-deps --dest $(@D) $$wheel; done
+	-$(BIN)/pip download --quiet --no-deps --dest $(@D) pycuda==2026.1
+
+# The runner as JetPack 6 has it: Python 3.10, NumPy 1 and OpenCV 4.8.
+jetpack: .venv/jetpack/installed
+
+.venv/jetpack/installed: pyproject.toml | setup
+	-PYENV_VERSION=3.10 python3.10 -m venv $(@D) \
+		&& $(@D)/bin/pip install --quiet --no-compile --editable '.[openvino]' pytest hypothesis \
+			'numpy<2' 'opencv-python-headless==4.8.*' \
+		&& touch $@

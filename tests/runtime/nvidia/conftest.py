@@ -1,0 +1,78 @@
+import gc
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from edgedet.cli.main import main
+from edgedet.runtime import variants
+
+DOUBLES = Path(__file__).with_name("doubles")
+_IMPORTERS = [
+    f"edgedet.runtime.{name}"
+    for name in ("tensorrt_backend", "tensorrt_builder", "tensorrt_cache", "cuda_bindings", "cuda_pycuda")
+]
+
+
+@pytest.fixture(scope="session")
+def jetson_bundle(request, scenes, tmp_path_factory):
+    if exported := os.environ.get("EDGEDET_TEST_JETSON_BUNDLE"):
+        return Path(exported)
+    out, trained = tmp_path_factory.mktemp("jetson") / "bundle", request.getfixturevalue("trained")
+    options = ["--data", scenes, "--target", "jetson-agx-orin", "--max-drop", 8, "--out", out]
+    with pytest.raises(SystemExit) as stop:
+        main(["export", *map(str, [trained, *options])])
+    assert stop.value.code == 0
+    return out
+
+
+@pytest.fixture
+def swap_modules():
+    """Replaces packages, and has edgedet import them afresh."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def forget():
+            for name in _IMPORTERS:
+                sys.modules.pop(name, None)
+
+        def swap(modules):
+            forget()
+            for name, module in modules.items():
+                patch.setitem(sys.modules, name, module)
+
+        yield swap
+        gc.collect()
+        forget()
+
+
+@pytest.fixture
+def install(swap_modules, monkeypatch, tmp_path):
+    """Puts the doubles in place, here and in child processes, with an empty engine cache."""
+    monkeypatch.syspath_prepend(DOUBLES)
+    monkeypatch.setenv("PYTHONPATH", str(DOUBLES), prepend=os.pathsep)
+    monkeypatch.setenv("EDGEDET_CACHE", str(tmp_path / "cache"))
+
+    def install(cuda="bindings", version="10.3.0", real_gpu=False):
+        import doubles
+
+        monkeypatch.setenv(doubles.SETTING, f"{cuda} {version} {int(real_gpu)}")
+        modules = doubles.modules()
+        swap_modules(modules)
+        variants._announce.cache_clear()
+        return modules["tensorrt"], modules["gpu"]
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def references():
+    """The folder that `make nvidia` fills."""
+    return Path(__file__).parents[3] / ".venv" / "nvidia"
+
+
+@pytest.fixture
+def rtx(references, monkeypatch):
+    """NVIDIA's TensorRT-RTX, whose parser and builder need no GPU."""
+    monkeypatch.syspath_prepend(references)
+    return pytest.importorskip("tensorrt_rtx_bindings", reason="run `make nvidia`", exc_type=ImportError)
