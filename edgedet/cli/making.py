@@ -194,13 +194,13 @@ def calibrate(
         print(f"{result['tensors']} ranges from {result['images']} images: {result['record']}")
 
     shape, profile = Shape(imgsz, 1, o.class_list(classes)), load_calibration_profile(calibration)
-    output.finish(calibrate(model, o.dataset_of(data, classes), shape, profile, out, overwrite), as_json, show)
+    output.finish(calibrate(model, o.dataset_or_frames(data, classes), shape, profile, out, overwrite), as_json, show)
 
 
 def export(
     model: o.Trained,
     out: o.Out,
-    data: o.OptionalData = None,
+    data: Annotated[Path | None, Option(help="For INT8: a dataset, or a folder of images or a video.")] = None,
     target: o.Targets = None,
     precision: o.Precision = None,
     imgsz: o.InputSize = None,
@@ -234,6 +234,6 @@ def export(
         raise unknown_name("precision", wanted, get_args(Precision))
     budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
     wishes = Wishes(o.targets_of(target), load_calibration_profile(calibration), budget, wanted)
-    dataset = o.dataset_of(data, classes) if data else None
+    dataset = o.dataset_or_frames(data, classes) if data else None
     summary = export(model, dataset, Shape(imgsz, batch, o.class_list(classes)), wishes, out, overwrite)
     output.finish(summary, as_json, show, missed=summary["within_budget"] is False)

@@ -63,6 +63,15 @@ def dataset_of(data: Path, classes: str | None) -> "Dataset":
     return open_dataset(data, class_list(classes))
 
 
+def dataset_or_frames(data: Path, classes: str | None) -> "Dataset | Path":
+    from edgedet.data.formats import NoLabelsError
+
+    try:
+        return dataset_of(data, classes)
+    except NoLabelsError:
+        return data
+
+
 def targets_of(names: list[str] | None) -> "list[Target]":
     from edgedet.core.profiles import THIS_MACHINE, load_target
 

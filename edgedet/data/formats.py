@@ -19,13 +19,17 @@ READERS: dict[str, Callable[[Path], Dataset | None]] = {
 _MOST_DROPPED = 0.05
 
 
+class NoLabelsError(EdgedetError):
+    """The path is in none of the formats."""
+
+
 def load_dataset(path: Path, classes: Sequence[str] | None = None) -> Dataset:
     """Read a dataset in any known format, keeping only `classes` if they are given."""
     if not path.exists():
         raise EdgedetError(f"dataset {path} does not exist: check the path")
     dataset = next((found for read in READERS.values() if (found := read(path))), None)
     if dataset is None:
-        raise EdgedetError(
+        raise NoLabelsError(
             f"{path} is not a dataset: give a YOLO data.yaml, a COCO JSON file, or a Pascal VOC or VisDrone folder"
         )
     _check_labels(dataset)

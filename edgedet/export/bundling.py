@@ -15,8 +15,9 @@ from edgedet.core.errors import BudgetMissedError, EdgedetError, unknown_name
 from edgedet.core.files import sha256
 from edgedet.core.profiles import CalibrationProfile, Precision, Target
 from edgedet.data.dataset import Sample
-from edgedet.export.calibrator import Calibrator
+from edgedet.export.calibrator import Calibrator, Retrain
 from edgedet.export.lowering import is_tensorrt, lower
+from edgedet.export.mish import has_mish
 from edgedet.metrics.budget import Budget
 from edgedet.runtime.backends import BACKENDS, float_backend, is_available, runs_on_this_cpu
 from edgedet.runtime.pipeline import Pipeline
@@ -33,6 +34,7 @@ class Source:
     contract: Contract
     origin: Origin
     stages: Mapping[str, Pipeline]
+    retrain: Retrain | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ def write_bundle(source: Source, images: Images, wishes: Wishes, folder: Path) -
     """Fill an empty folder. With no tuning images, INT8 graphs are written unjudged."""
     onnx.save(source.graph, folder / FLOAT_GRAPH)
     planned, unfit = _fitting(list(_plan(wishes, has_images=bool(images.calibration)).values()), source.contract)
+    if has_mish(source.graph):  # then ONNX Runtime needs a float graph of its own
+        planned = [
+            v.model_copy(update={"graph": f"{v.name}.onnx"}) if v.backend == "onnxruntime" else v for v in planned
+        ]
     variants, notes = _write_graphs(source, images, wishes, planned, folder)
     manifest = Manifest(
         name=source.name,
@@ -146,12 +152,14 @@ def _write_graphs(
         baseline = detect_all(next(iter(source.stages.values())), images.tuning)
         budget = Budget(images.tuning, baseline, source.contract.class_names, wishes.max_drop)
     for variant in (variant for variant in planned if variant.precision == "int8"):
-        graph = calibrator.int8_graph(variant.backend, budget, candidates)
+        graph = calibrator.int8_graph(variant.backend, budget, candidates, source.retrain)
         simulated = budget is not None and not runs_on_this_cpu(variant.backend)
         if graph.verdict and graph.verdict.breach:
             basis = " (simulated)" if simulated else ""
             notes.append(f"{variant.name} was left out: at best, {graph.verdict.breach} on the tuning split{basis}.")
             continue
+        if graph.fine_tuned:
+            notes.append(f"{variant.name} was fine-tuned with INT8 rounding, as calibration alone lost too much.")
         onnx.save(graph.model, folder / variant.graph)
         drop = graph.verdict and graph.verdict.drop
         judged = {"float_layers": graph.float_layers, "tuning_drop": drop, "simulated": simulated}

@@ -1,6 +1,6 @@
 """One model's calibration, cached by content, and the INT8 graphs that follow from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -16,11 +16,12 @@ from edgedet.core.errors import EdgedetError
 from edgedet.core.files import cache_folder, fingerprint, sha256, write_text
 from edgedet.core.profiles import MOST_CANDIDATES, CalibrationProfile
 from edgedet.core.progress import note
+from edgedet.data.frames import varied
 from edgedet.export.calibration import Calibration, calibrate
 from edgedet.export.graph import Graph
 from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
-from edgedet.export.quantize import quantize
+from edgedet.export.quantize import Grid, layer_grids, quantize
 from edgedet.export.sensitivity import layer_sensitivity
 from edgedet.metrics.budget import Budget, Verdict
 from edgedet.runtime.backends import load_backend, runs_on_this_cpu, simulator
@@ -28,11 +29,15 @@ from edgedet.runtime.pipeline import Pipeline
 
 _FALLBACK_STEPS = (1, 2, 4, 8, 16)  # how many layers go back to float
 
+# Gives the float graph of a model fine-tuned for the grids of its layers.
+Retrain = Callable[[Mapping[str, Grid]], onnx.ModelProto]
+
 
 @dataclass(frozen=True)
 class Int8Graph:
     model: onnx.ModelProto
     float_layers: list[str]
+    fine_tuned: bool
     verdict: Verdict | None
 
 
@@ -40,7 +45,7 @@ class Calibrator:
     def __init__(
         self, model: onnx.ModelProto, contract: Contract, images: Sequence[Path], profile: CalibrationProfile
     ) -> None:
-        self._model, self._contract, self._images = model, contract, images[: profile.images]
+        self._model, self._contract, self._images = model, contract, varied(images, profile.images)
         self._kept = _matching_layers(model, profile)
         key = fingerprint(
             __version__,
@@ -61,31 +66,37 @@ class Calibrator:
             self._keep(self.record.model_copy(update={"sensitivity": measured}))
         return self.record.sensitivity
 
-    def int8_graph(self, backend: str, budget: Budget | None, candidates: int = MOST_CANDIDATES) -> Int8Graph:
-        """The graph with the fewest float layers that meets the budget, or else the most accurate one tried."""
-        tries = [self._attempt(backend, self._kept, budget, candidates)]
-        for count in _FALLBACK_STEPS:
-            verdict = tries[-1].verdict
+    def int8_graph(
+        self, backend: str, budget: Budget | None, candidates: int = MOST_CANDIDATES, retrain: Retrain | None = None
+    ) -> Int8Graph:
+        """The first graph that meets the budget, or else the most accurate one tried."""
+        failures = []
+        for model, record, float_layers in self._plans(backend, retrain):
+            lowered = lower(quantize(model, record, RULES[backend], float_layers), backend, self._contract, candidates)
+            verdict = None
+            if budget:
+                graph = lowered.SerializeToString()
+                runner = load_backend(backend, graph) if runs_on_this_cpu(backend) else simulator(graph)
+                verdict = budget.judge(detect_all(Pipeline(runner, self._contract), budget.samples))
+            tried = Int8Graph(lowered, float_layers, model is not self._model, verdict)
             if verdict is None or verdict.breach is None:
-                return tries[-1]
-            note(f"{backend}-int8: {verdict.breach} on the tuning split; leaving the worst {count} layers in float")
-            worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
-            tries.append(self._attempt(backend, self._kept + worst, budget, candidates))
-        return min(
-            tries,
-            key=lambda tried: (tried.verdict and (tried.verdict.breach is not None, tried.verdict.drop)) or (),
-        )
+                return tried
+            note(f"{backend}-int8 with {len(float_layers)} layers in float: {verdict.breach} on the tuning split")
+            failures.append((verdict.drop, tried))
+        return min(failures, key=lambda failure: failure[0])[1]
 
-    def _attempt(self, backend: str, float_layers: list[str], budget: Budget | None, candidates: int) -> Int8Graph:
-        model = quantize(self._model, self.record, RULES[backend], float_layers)
-        model = lower(model, backend, self._contract, candidates)
-        if budget is None:
-            return Int8Graph(model, float_layers, None)
-        graph = model.SerializeToString()
-        runner = load_backend(backend, graph) if runs_on_this_cpu(backend) else simulator(graph)
-        return Int8Graph(
-            model, float_layers, budget.judge(detect_all(Pipeline(runner, self._contract), budget.samples))
-        )
+    def _plans(self, backend: str, retrain: Retrain | None) -> Iterator[tuple[onnx.ModelProto, Calibration, list[str]]]:
+        """Ever costlier ways to INT8: as calibrated, with the worst layers in float, and fine-tuned."""
+        yield self._model, self.record, self._kept
+        for count in _FALLBACK_STEPS:
+            worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
+            yield self._model, self.record, self._kept + worst
+        if retrain:
+            note("Fine-tuning with INT8 rounding")
+            # The tuned weights have learnt to live with their rounding, so their biases need no correction.
+            means = {name: [0.0] * len(values) for name, values in self.record.channel_means.items()}
+            tuned = retrain(layer_grids(self._model, self.record, RULES[backend], self._kept))
+            yield tuned, self.record.model_copy(update={"channel_means": means}), self._kept
 
     def _keep(self, record: Calibration) -> None:
         self.record = record

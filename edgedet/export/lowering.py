@@ -6,6 +6,7 @@ from edgedet.core.contract import Contract, GridOutput
 from edgedet.core.profiles import MOST_CANDIDATES
 from edgedet.export.candidates import select_candidates
 from edgedet.export.half import to_half
+from edgedet.export.mish import mish_by_sigmoid
 from edgedet.runtime.backends import BACKENDS
 
 
@@ -16,7 +17,9 @@ def is_tensorrt(backend: str) -> bool:
 def lower(
     model: onnx.ModelProto, backend: str, contract: Contract | None, candidates: int = MOST_CANDIDATES
 ) -> onnx.ModelProto:
-    """Finish a float or Q/DQ graph for FP16 or INT8. Only TensorRT needs it; with no contract, outputs stay whole."""
+    """Finish a float or Q/DQ graph for a back end. With no contract, outputs stay whole."""
+    if backend == "onnxruntime":
+        return mish_by_sigmoid(model)
     if not is_tensorrt(backend):
         return model
     if contract and isinstance(contract.output, GridOutput):

@@ -1,13 +1,29 @@
 """Writes an INT8 graph: ONNX QuantizeLinear and DequantizeLinear pairs around integer layers."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from edgedet.export.calibration import Calibration
 from edgedet.export.graph import INPUT, Graph
-from edgedet.export.placement import Rules, place
+from edgedet.export.placement import Placement, Rules, place
+
+
+class Grid(NamedTuple):
+    """The 256 values that a tensor is rounded to: uint8 with a zero point, or symmetric int8."""
+
+    scale: float
+    zero: int
+    signed: bool = False
+
+    @classmethod
+    def covering(cls, low: float, high: float, signed: bool) -> "Grid":
+        if signed:
+            return cls(max(-low, high, 1e-6) / 127, 0, True)
+        scale = max(high - low, 1e-6) / 255
+        return cls(scale, round(-low / scale))
 
 
 def quantize(
@@ -17,10 +33,7 @@ def quantize(
     graph = Graph(model)
     placement = place(graph, rules, keep_float)
     nodes, producers = list(graph.nodes), graph.producers()
-    grids: dict[str, tuple[float, int]] = {}
-    for group in placement.groups:
-        lows, highs = zip(*(calibration.ranges[name] for name in group), strict=True)
-        grids |= dict.fromkeys(group, activation_grid(min(lows), max(highs), rules.symmetric))
+    grids = _tensor_grids(placement, calibration, rules)
 
     pixels = graph.nodes[0].output[0]
     # TensorRT cannot dequantise uint8, so there the image is a tensor like any other.
@@ -28,7 +41,7 @@ def quantize(
     dequantized = {}
     for name in placement.tensors:
         if name != image:
-            grid = _grid_constants(graph, name, *grids[name], rules.symmetric)
+            grid = _grid_constants(graph, name, grids[name])
             packed = graph.add("QuantizeLinear", [name, *grid], f"{name}/int8")
             dequantized[name] = graph.add("DequantizeLinear", [packed, *grid], f"{name}/dequantized")
 
@@ -39,24 +52,36 @@ def quantize(
             if source == image:
                 # Pixels are integers already. OpenVINO drops a quantiser whose scale is 1, and the layer
                 # after it then runs in float, so they are read as fractions and the weights make up for it.
-                gain, grids[image] = 255.0, (1 / 255, 0)
-                grid = _grid_constants(graph, INPUT, *grids[image])
+                gain, grids[image] = 255.0, Grid(1 / 255, 0)
+                grid = _grid_constants(graph, INPUT, grids[image])
                 producers[image].input[0] = graph.add("DequantizeLinear", [INPUT, *grid], f"{INPUT}/dequantized")
                 if rules.every_tensor:
                     packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
                     dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
             means = np.array(calibration.channel_means[source]) / gain
-            _quantize_layer(graph, node, gain, means, grids[source][0] if rules.every_tensor else None, rules.symmetric)
+            _quantize_layer(
+                graph, node, gain, means, grids[source].scale if rules.every_tensor else None, rules.symmetric
+            )
         node.input[:] = [dequantized.get(name, name) for name in node.input]
     return graph.to_model()
 
 
-def activation_grid(low: float, high: float, symmetric: bool = False) -> tuple[float, int]:
-    """The scale and zero point that cover a range, in uint8 or else in symmetric int8."""
-    if symmetric:
-        return max(-low, high, 1e-6) / 127, 0
-    scale = max(high - low, 1e-6) / 255
-    return scale, round(-low / scale)
+def layer_grids(
+    model: onnx.ModelProto, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()
+) -> dict[str, Grid]:
+    """The grid of each integer layer's input."""
+    graph = Graph(model)
+    placement = place(graph, rules, keep_float)
+    grids = _tensor_grids(placement, calibration, rules)
+    return {node.name: grids[node.input[0]] for node in graph.nodes if node.name in placement.layers}
+
+
+def _tensor_grids(placement: Placement, calibration: Calibration, rules: Rules) -> dict[str, Grid]:
+    grids: dict[str, Grid] = {}
+    for group in placement.groups:
+        lows, highs = zip(*(calibration.ranges[name] for name in group), strict=True)
+        grids |= dict.fromkeys(group, Grid.covering(min(lows), max(highs), rules.symmetric))
+    return grids
 
 
 def weight_scales(weight: np.ndarray, full_range: bool = False) -> np.ndarray:
@@ -109,8 +134,8 @@ def _dequantized(graph: Graph, name: str, values: np.ndarray, scales: np.ndarray
     return graph.add("DequantizeLinear", [packed, *grid], name, axis=0)
 
 
-def _grid_constants(graph: Graph, name: str, scale: float, zero: int, signed: bool = False) -> list[str]:
+def _grid_constants(graph: Graph, name: str, grid: Grid) -> list[str]:
     return [
-        graph.constant(f"{name}/scale", np.array(scale, np.float32)),
-        graph.constant(f"{name}/zero", np.array(zero, np.int8 if signed else np.uint8)),
+        graph.constant(f"{name}/scale", np.array(grid.scale, np.float32)),
+        graph.constant(f"{name}/zero", np.array(grid.zero, np.int8 if grid.signed else np.uint8)),
     ]

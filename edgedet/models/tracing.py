@@ -27,18 +27,27 @@ class _FromPixels(nn.Module):
 
 
 def trace(network: Network, spec: InputSpec) -> onnx.ModelProto:
-    """A graph with static shapes and batch norm folded into the convolutions."""
-    buffer = io.BytesIO()
+    """A graph with static shapes and batch norm folded into the convolutions, which keep their PyTorch names."""
+    buffer, module = io.BytesIO(), _FromPixels(network).eval()
+    calls: list[str] = []
+    for name, layer in module.net.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_pre_hook(lambda *_, name=name: calls.append(name))
     with warnings.catch_warnings(), torch.no_grad():
         # The TorchScript exporter is deprecated, but it is many times faster than its successor, and its
         # warnings about constant shapes describe just what is wanted here.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _FromPixels(network).eval(),
+            module,
             (torch.zeros(spec.shape, dtype=torch.uint8),),
             buffer,  # type: ignore[arg-type]
             input_names=[INPUT],
             opset_version=OPSET,
             dynamo=False,
         )
-    return tidy(onnx.load_from_string(buffer.getvalue()))
+    model = onnx.load_from_string(buffer.getvalue())
+    weighted = [node for node in model.graph.node if node.op_type in ("Conv", "Gemm")]
+    for index, (node, name) in enumerate(zip(weighted, calls, strict=True)):
+        repeats = calls[:index].count(name)
+        node.name = f"{name}#{repeats + 1}" if repeats else name
+    return tidy(model)

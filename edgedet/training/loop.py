@@ -62,7 +62,7 @@ def fit(run: Run) -> Checkpoint:
 
     with progress_bar() as bar:
         steps = schedule.steps_per_epoch
-        task = bar.add_task("Training", total=schedule.epochs * steps, completed=len(history) * steps)
+        task = bar.add_task("Training", total=schedule.steps, completed=len(history) * steps)
         while len(history) < schedule.epochs and not _stalled(history, schedule):
             epoch, started = len(history) + 1, time.perf_counter()
             losses = []

@@ -37,8 +37,12 @@ class Schedule:
         patience = spec.patience or max(30, epochs // 2)
         return cls(spec, epochs, total // processes, accumulate, steps, warmup, patience)
 
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
     def learning_rate(self, step: int) -> float:
-        done = step / max(1, self.epochs * self.steps_per_epoch - 1)
+        done = step / max(1, self.steps - 1)
         remaining = 1 - done if self.spec.decay == "linear" else (1 + math.cos(math.pi * done)) / 2
         warmed = min(1, (step + 1) / (self.warmup_steps + 1))
         return self.spec.lr * warmed * (self.spec.final_lr + (1 - self.spec.final_lr) * remaining)

@@ -123,7 +123,7 @@ def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: P
 
     def bundled(name: str) -> Bundle:
         stage = f"{name} model"
-        source = traced(job.recipe.name, {stage: checkpoints[stage]}, sizes[stage])
+        source = traced(job.recipe.name, checkpoints[stage], sizes[stage], labelled=images.calibration)
         source = replace(source, stages={key: pipelines[key] for key in ("dense model", stage)})
         with staged_folder(folder / name) as temporary:
             write_bundle(source, images, job.wishes, temporary)

@@ -1,29 +1,39 @@
 """`edgedet export` and `edgedet calibrate`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+import onnx
+
+from edgedet.bench.model_labels import model_labelled
 from edgedet.bench.parity import stage_accuracies
 from edgedet.bench.scoring import score
 from edgedet.bench.simulation import joint_verdict, simulated_accuracies
 from edgedet.core.bundle import CALIBRATION_RECORD, MANIFEST, Bundle
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output, staged_folder
+from edgedet.core.images import image_size
 from edgedet.core.profiles import CalibrationProfile
 from edgedet.core.progress import note
-from edgedet.data.dataset import Dataset
+from edgedet.data.dataset import Dataset, Sample
+from edgedet.data.frames import still_images
 from edgedet.data.input_size import input_size
 from edgedet.data.splits import shuffled, tuning_split
 from edgedet.export.bundling import Images, Source, Wishes, write_bundle
 from edgedet.export.calibrator import Calibrator
+from edgedet.export.quantize import Grid
 from edgedet.runtime.backends import runs_on_this_cpu
 from edgedet.runtime.variants import fastest_of, open_variant
 from edgedet.workflows.models import open_checkpoint
 
 if TYPE_CHECKING:
     from edgedet.models.checkpoint import Checkpoint
+
+_MOST_UNLABELLED = 400
 
 
 @dataclass(frozen=True)
@@ -36,17 +46,20 @@ class Shape:
 
 
 def export(
-    model: Path, dataset: Dataset | None, shape: Shape, wishes: Wishes, out: Path, overwrite: bool = False
+    model: Path, data: Dataset | Path | None, shape: Shape, wishes: Wishes, out: Path, overwrite: bool = False
 ) -> dict[str, Any]:
     """Write a bundle, and report on the validation split whether it keeps to the budget.
 
     That is judged on the fastest variant for this CPU, and by simulation on those for other devices.
     """
     check_output(out, overwrite, MANIFEST)
-    source, images = _prepare(model, dataset, shape)
-    if dataset is None:
+    if isinstance(data, Path):
+        wishes = replace(
+            wishes, notes=["The data had no labels: INT8 was judged on model-labelled images, and mAP is unmeasured."]
+        )
+    if data is None:
         note("No --data: the bundle is float only, and its accuracy is unmeasured")
-    with staged_folder(out) as folder:
+    with _prepared(model, data, shape) as (source, images), staged_folder(out) as folder:
         write_bundle(source, images, wishes, folder)
     bundle = Bundle.open(out)
     manifest = bundle.manifest
@@ -72,7 +85,7 @@ def export(
 
 def calibrate(
     model: Path,
-    dataset: Dataset,
+    data: Dataset | Path,
     shape: Shape,
     profile: CalibrationProfile,
     out: Path,
@@ -82,9 +95,9 @@ def calibrate(
     check_output(out, overwrite, CALIBRATION_RECORD)
     if (out / MANIFEST).exists():
         raise EdgedetError(f"{out} is a bundle: choose another --out")
-    source, images = _prepare(model, dataset, shape)
-    calibrator = Calibrator(source.graph, source.contract, [sample.path for sample in images.calibration], profile)
-    sensitivity = calibrator.sensitivity()
+    with _prepared(model, data, shape) as (source, images):
+        calibrator = Calibrator(source.graph, source.contract, [sample.path for sample in images.calibration], profile)
+        sensitivity = calibrator.sensitivity()
     with staged_folder(out) as folder:
         (folder / CALIBRATION_RECORD).write_text(calibrator.record.model_dump_json(indent=1), encoding="utf-8")
     record = calibrator.record
@@ -96,15 +109,22 @@ def calibrate(
     }
 
 
-def traced(name: str, stages: Mapping[str, "Checkpoint"], size: tuple[int, int], batch: int = 1) -> Source:
-    """The last of `stages`, ready for export."""
+def traced(
+    name: str, model: "Checkpoint", size: tuple[int, int], batch: int = 1, labelled: Sequence[Sample] = ()
+) -> Source:
+    """A checkpoint, ready for export. `labelled` images let it be fine-tuned for INT8, should that be needed."""
     from edgedet.models.torch_backend import torch_pipeline
     from edgedet.models.tracing import trace
 
-    *_, model = stages.values()
     contract = model.contract(*size, batch)
-    pipelines = {stage: torch_pipeline(checkpoint, *size) for stage, checkpoint in stages.items()}
-    return Source(name, trace(model.network, contract.input), contract, model.info.origin, pipelines)
+
+    def retrain(grids: Mapping[str, Grid]) -> onnx.ModelProto:
+        from edgedet.training.int8_tuning import tune_for_int8
+
+        return trace(tune_for_int8(model, labelled, grids), contract.input)
+
+    graph, stages = trace(model.network, contract.input), {"source model": torch_pipeline(model, *size)}
+    return Source(name, graph, contract, model.info.origin, stages, retrain if labelled else None)
 
 
 def export_images(checkpoint: "Checkpoint", dataset: Dataset) -> Images:
@@ -113,9 +133,23 @@ def export_images(checkpoint: "Checkpoint", dataset: Dataset) -> Images:
     return Images(shuffled(fitting, "calibration"), tuning, dataset.split("val"))
 
 
-def _prepare(model: Path, dataset: Dataset | None, shape: Shape) -> tuple[Source, Images]:
+@contextmanager
+def _prepared(model: Path, data: Dataset | Path | None, shape: Shape) -> Iterator[tuple[Source, Images]]:
+    """A path in place of a dataset is a folder of images or a video, which the model labels for itself."""
     checkpoint = open_checkpoint(model, shape.classes)
-    images = export_images(checkpoint, dataset) if dataset else Images()
-    size = input_size(shape.imgsz, checkpoint.info.imgsz, [*images.calibration, *images.tuning])
     name = model.resolve().parent.name if model.stem == "best" else model.stem
-    return traced(name, {"source model": checkpoint}, size, shape.batch), images
+    if not isinstance(data, Path):
+        images = export_images(checkpoint, data) if data else Images()
+        size = input_size(shape.imgsz, checkpoint.info.imgsz, [*images.calibration, *images.tuning])
+        # Fine-tuning would unlearn any class that the data has no labels for.
+        complete = data and set(data.class_names) >= set(checkpoint.info.class_names)
+        yield traced(name, checkpoint, size, shape.batch, images.calibration if complete else ()), images
+        return
+    with still_images(data, _MOST_UNLABELLED) as paths:
+        unlabelled = [Sample.create(path, image_size(path), np.empty((0, 4)), []) for path in paths]
+        source = traced(name, checkpoint, input_size(shape.imgsz, checkpoint.info.imgsz, unlabelled), shape.batch)
+        fitting, held = tuning_split(unlabelled, imported=True)
+        tuning = model_labelled(source.stages["source model"], [sample.path for sample in held])
+        if not any(len(sample.xyxy) for sample in tuning):
+            raise EdgedetError(f"the model finds nothing in {data}, so INT8 cannot be judged: give images with objects")
+        yield source, Images(shuffled(fitting, "calibration"), tuning)

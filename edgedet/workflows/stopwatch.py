@@ -27,7 +27,7 @@ def timing_bundle(
     require_backend(runtime)
     wishes = Wishes([target.model_copy(update={"runtimes": [runtime]})], _PROFILE, 0, target.precisions[0])
     with tempfile.TemporaryDirectory() as folder:
-        yield write_bundle(traced("timing", {"model": checkpoint}, size), Images(samples), wishes, Path(folder))
+        yield write_bundle(traced("timing", checkpoint, size), Images(samples), wishes, Path(folder))
 
 
 def race(bundles: Sequence[Bundle], samples: Sequence[Sample], seconds: float = 1.5) -> list[Timing]:

@@ -93,7 +93,7 @@ class TestCalibrator:
 
     def test_a_harmful_layer_is_found_and_returned_to_float(self, make, bundle, dataset):
         calibrator, samples = make(images=[sample.path for sample in dataset.split("train")[:32]]), dataset.split("val")
-        record, victim = calibrator.record, "/net/p2/down/conv/Conv"
+        record, victim = calibrator.record, "backbone.p2.down.conv"
         calibrator.record = record.model_copy(
             update={"ranges": record.ranges | {"/net/stem/act/Mul_output_0": (0, 3000)}}
         )
@@ -104,6 +104,6 @@ class TestCalibrator:
         assert (graph.float_layers, graph.verdict.breach) == ([victim], None)
 
     def test_a_profile_can_keep_layers_in_float(self, make):
-        assert make(keep_float=["*/stem/*"]).int8_graph("onnxruntime", None).float_layers == ["/net/stem/conv/Conv"]
+        assert make(keep_float=["stem.*"]).int8_graph("onnxruntime", None).float_layers == ["stem.conv"]
         with pytest.raises(EdgedetError, match="matches no layer"):
             make(keep_float=["stme"])

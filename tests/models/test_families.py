@@ -10,6 +10,7 @@ from edgedet.core.profiles import load_calibration_profile
 from edgedet.core.recipe import load_recipe
 from edgedet.core.settings import builtin
 from edgedet.export.calibration import calibrate
+from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES
 from edgedet.export.quantize import quantize
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo, read_checkpoint
@@ -98,7 +99,7 @@ def test_images_with_no_objects_train(recipe):
 def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, backend):
     contract, images = overfitted.contract(*SIZE, batch=2), [read_image(sample.path) for sample in samples[:3]]
     graph = trace(overfitted.network, contract.input)
-    exported = Pipeline(load_backend(backend, graph.SerializeToString()), contract)
+    exported = Pipeline(load_backend(backend, lower(graph, backend, contract).SerializeToString()), contract)
     for ours, source in zip(
         *(p.detect(images, 0.25, 0.45) for p in (exported, torch_pipeline(overfitted, *SIZE))), strict=True
     ):
@@ -107,7 +108,7 @@ def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, b
         assert ours.scores == pytest.approx(source.scores, abs=1e-3)
 
     record = calibrate(graph, contract.input, [sample.path for sample in samples], load_calibration_profile("default"))
-    quantized = quantize(graph, record, RULES[backend])
+    quantized = lower(quantize(graph, record, RULES[backend]), backend, contract)
     assert score(Pipeline(load_backend(backend, quantized.SerializeToString()), contract), samples).map50 > 75
 
 

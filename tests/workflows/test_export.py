@@ -37,6 +37,7 @@ def test_validation_images_decide_nothing_and_a_collapsed_model_is_not_written(
     judged, calibrated, calibrate = set(), set(), calibrator.calibrate
     monkeypatch.setattr(calibrator, "calibrate", lambda *given: calibrated.update(given[2]) or calibrate(*given))
     monkeypatch.setattr(calibrator, "_FALLBACK_STEPS", ())
+    monkeypatch.setattr("edgedet.training.int8_tuning.STEPS", 1)
     monkeypatch.setattr(
         Budget, "judge", lambda self, _: judged.update(s.path for s in self.samples) or Verdict(50, "mAP fell")
     )
@@ -87,3 +88,28 @@ def test_the_official_weights_export_with_parity_on_real_images(cli, real_data, 
     source = cli("eval", weights, "--data", data, "--imgsz", "256x320", "--classes", "car,person", "--json").json
     assert exported["map50"] > 30 and exported["map"] == pytest.approx(source["map"], abs=0.1)
     assert "GPL" in Bundle.open(tmp_path / "b").manifest.origin.licence
+
+
+def test_fine_tuning_recovers_what_calibration_loses(cli, trained, scenes, tmp_path, monkeypatch):
+    (tmp_path / "harsh.yaml").write_text("method: percentile\npercentile: 97\nimages: 16")
+    (tmp_path / "board.yaml").write_text("runtimes: [openvino]\nprecisions: [int8]\nchannel_alignment: 16")
+    monkeypatch.setattr(calibrator, "_FALLBACK_STEPS", ())
+    monkeypatch.setattr("edgedet.training.int8_tuning.STEPS", 120)
+    options = ["--calibration", tmp_path / "harsh.yaml", "--target", tmp_path / "board.yaml", "--max-drop", 10]
+    outcome = cli("export", trained, "--data", scenes, *options, "--out", tmp_path / "b", "--json")
+    assert "0 layers in float: mAP fell" in outcome.err and "fine-tuned" in outcome.json["notes"][0]
+    assert outcome.status == 0
+
+
+def test_a_plain_folder_calibrates_and_catches_a_collapse(cli, trained, scenes, tmp_path, monkeypatch):
+    command = ["export", trained, "--data", scenes.parent / "images/val", "--max-drop", 4, "--precision", "int8"]
+    summary = cli(*command, "--out", tmp_path / "b", "--json").json
+    assert "model-labelled" in summary["notes"][0] and "validation" not in summary
+    exported, source = (
+        cli("eval", model, "--data", scenes, "--json").json["map"] for model in (tmp_path / "b", trained)
+    )
+    assert source - exported < 4
+
+    (tmp_path / "harsh.yaml").write_text("method: percentile\npercentile: 70")
+    monkeypatch.setattr(calibrator, "_FALLBACK_STEPS", ())
+    assert cli(*command, "--calibration", tmp_path / "harsh.yaml", "--out", tmp_path / "c").status == 1
