@@ -52,19 +52,24 @@ def st_yolov5():
         return Checkpoint(network.eval(), CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=640))
 
     models = {name: untrained(name) for name in ("st-yolov5", "yolov5s")}
+    cpu = load_target("cpu")
     for shape in ((384, 640), (640, 640)):
         with ExitStack() as stack:
 
-            def exported(model, shape=shape):
-                made = timing_bundle(model, load_target("cpu"), shape, dataset.split("train"))
+            def exported(model, target=cpu, shape=shape):
+                made = timing_bundle(model, target, shape, dataset.split("train"))
                 return side("ours.bundle", path=stack.enter_context(made).folder)
 
             sides = {name: exported(model) for name, model in models.items()}
             with mock.patch.object(carafe, "reassemble", reassemble_by_unfold):
-                sides["unfold"] = exported(models["st-yolov5"])
+                sides["unfold in INT8"] = exported(models["st-yolov5"])
+                sides["unfold in float"] = exported(
+                    models["st-yolov5"], cpu.model_copy(update={"precisions": ["fp32"]})
+                )
             times = race(sides, rounds=5)
         print(shape, ", ".join(f"{name} {timing['ms']:.1f} ms" for name, timing in times.items()))
-        print(f"  faster than with unfold: {ratio(times['unfold'], times['st-yolov5'])}")
+        for usual in ("unfold in INT8", "unfold in float"):
+            print(f"  faster than {usual}: {ratio(times[usual], times['st-yolov5'])}")
         print(f"  time against YOLOv5s: {ratio(times['st-yolov5'], times['yolov5s'])}")
 
 

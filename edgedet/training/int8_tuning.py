@@ -48,7 +48,7 @@ def tune_for_int8(source: Checkpoint, samples: Sequence[Sample], grids: Mapping[
     for layer, grid in layers.items():
         parametrize.register_parametrization(layer, "weight", _RoundedWeight(grid.signed))
         if layer is not network.first_convolution():  # pixels are integers already
-            hooks.append(layer.register_forward_pre_hook(lambda _, inputs, grid=grid: _rounded(inputs[0], grid)))  # type: ignore[misc]
+            hooks.append(layer.register_forward_pre_hook(lambda _, inputs, grid=grid: _rounded(inputs[0], grid)))
 
     with open_hardware(None) as hardware:
         learner = Learner(network, spec, hardware, copy.deepcopy(source.network))

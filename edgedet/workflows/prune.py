@@ -1,6 +1,6 @@
 """`edgedet prune`."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -55,8 +55,7 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
         "frames": job.frames and [sha256(file) for file in media_files(job.frames)],
         "goal": [part and part.model_dump(mode="json") for part in (goal.spec, goal.target, goal.table)],
     }
-    unlabelled = still_images(job.frames, len(fitting)) if job.frames else nullcontext([])
-    with open_hardware(job.device, alone=True) as hardware, unlabelled as frames:
+    with open_hardware(job.device, alone=True) as hardware, ExitStack() as stack:
         if done := claim(out, "prune", inputs, overwrite):
             return done
         source.network.to(hardware.device)
@@ -69,6 +68,7 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
             update(out, speed=(speed := asdict(achieved)))
         cut = read_checkpoint(out / _CUT)
         imgsz = max(2, round(spec.imgsz * cut.info.imgsz / source.info.imgsz / SIZE_STEP)) * SIZE_STEP
+        frames = stack.enter_context(still_images(job.frames, len(fitting))) if job.frames else []
         fitting += model_labelled(torch_pipeline(source, source.info.imgsz, source.info.imgsz), frames)
         best = fit(Run(cut, spec.model_copy(update={"imgsz": imgsz}), fitting, tuning, out, hardware, source.network))
         best.network.to(hardware.device)

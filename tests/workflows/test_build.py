@@ -62,7 +62,9 @@ class TestPrune:
         command = ["prune", trained, "--data", scenes, "--target", board, "--epochs", 1, "--latency-ms", 46]
         assert cli(*command, "--out", tmp_path / "a").refused("needs --latency-table")
         command += ["--latency-table", tmp_path / "table.json"]
-        result = cli(*command, "--out", tmp_path / "a", "--json").json
+        outcome = cli(*command, "--frames", scenes.parent / "images/val", "--out", tmp_path / "a", "--json")
+        assert "Training on 328 images" in outcome.err  # 288 labelled and 40 that the source labels
+        result = outcome.json
         assert result["speed"]["met"] and 44 < result["speed"]["latency_ms"] <= 46
         assert result["gflops"][1] / result["gflops"][0] == pytest.approx(0.9, abs=0.04)
         assert cli(*command, "--classes", "disc", "--out", tmp_path / "b").refused("another model or input size")
