@@ -1,6 +1,6 @@
 """`edgedet prune`."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,7 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
         "frames": job.frames and [sha256(file) for file in media_files(job.frames)],
         "goal": [part and part.model_dump(mode="json") for part in (goal.spec, goal.target, goal.table)],
     }
+    unlabelled: AbstractContextManager[list[Path]]
     unlabelled = still_images(job.frames, len(fitting)) if job.frames else nullcontext([])
     with open_hardware(job.device, alone=True) as hardware, unlabelled as frames:
         if done := claim(out, "prune", inputs, overwrite):
