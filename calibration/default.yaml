@@ -1,3 +1,3 @@
-description: Ranges that hold the peaks of 95% of 128 training images
+description: For each runtime, `peaks` or `mse`, whichever stays nearer the float model
 images: 128
-method: peaks
+method: auto

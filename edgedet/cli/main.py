@@ -1,5 +1,6 @@
 """The `edgedet` command: its table of subcommands, and its exit statuses."""
 
+import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -10,8 +11,8 @@ from edgedet import __version__
 from edgedet.cli import making, overview, using
 from edgedet.core.errors import BudgetMissedError, EdgedetError, install_hint
 
-_EXTRAS = {"onnx": "export", "openvino": "openvino"} | dict.fromkeys(
-    ("torch", "torchvision", "torch_pruning", "safetensors", "tensorboard", "matplotlib", "huggingface_hub"),
+_EXTRAS = {"openvino": "openvino"} | dict.fromkeys(
+    ("onnx", "torch", "torchvision", "torch_pruning", "safetensors", "tensorboard", "matplotlib", "huggingface_hub"),
     "train",
 )
 
@@ -52,6 +53,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a budget was missed, and 2 on bad input or usage."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial writes are removed
     try:
         app(arguments, prog_name="edgedet")
     except EdgedetError as error:
@@ -65,7 +67,8 @@ def main(arguments: list[str] | None = None) -> None:
             _fail("this command needs OpenCV: run `edgedet doctor` for the way to install it here")
         if package not in _EXTRAS:
             raise
-        _fail(f"this command needs {package}: {install_hint(_EXTRAS[package])}")
+        extra = "export" if (arguments or sys.argv[1:])[0] == "profile" else _EXTRAS[package]
+        _fail(f"this command needs {package}: {install_hint(extra)}")
 
 
 def _fail(message: str, status: int = 2) -> None:

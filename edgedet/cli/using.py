@@ -1,6 +1,7 @@
 """The commands that run and measure models. With a bundle, none needs PyTorch."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,8 @@ def evaluate(
 
     def show(result: Document) -> None:
         output.show_classes(result)
+        if not result["objects"]:
+            print("This split has no objects of the model's classes, so there is no AP.")
         output.show_accuracies({"{} at {}×{}".format(result["runner"], *result["input"]): result})
 
     run = RunOptions(backend, precision, imgsz, device)
@@ -60,7 +63,9 @@ def predict(
         if summary["objects"]:
             output.table(["Class", "Detections"], summary["objects"].items())
         count = sum(summary["objects"].values())
-        print(f"{count} detections in {summary['frames']} images or frames with {summary['runner']}: {summary['out']}")
+        print(
+            f"Images and frames: {summary['frames']}; detections with {summary['runner']}: {count}; in {summary['out']}"
+        )
 
     run = RunOptions(backend, precision, imgsz, device)
     summary = predict(model, source, out, run, PredictOptions(score, iou, annotate, overwrite))
@@ -69,7 +74,9 @@ def predict(
             summary["results"] = [json.loads(line) for line in lines]
     output.finish(summary, as_json, show)
     if skipped := summary["skipped"]:
-        raise EdgedetError(f"{skipped[0]} ({len(skipped)} skipped in all; the rest were done)")
+        for problem in skipped[1:]:
+            print(problem, file=sys.stderr)
+        raise EdgedetError(f"{skipped[0]}. All that could be read is in {summary['out']}")
 
 
 def bench(

@@ -1,6 +1,6 @@
 """The one result type of every detector and back end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,8 +27,13 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __iter__(self) -> Iterator[tuple[np.ndarray, float, int]]:
+        """Each detection's box, score and class id."""
+        return zip(self.xyxy, self.scores.tolist(), self.class_ids.tolist(), strict=True)
+
     def __getitem__(self, rows: Any) -> "Detections":
-        """The detections picked by a mask, an index array or a slice."""
+        """The detections picked by a mask, an index, an index array or a slice."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
         return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows])
 
     @classmethod

@@ -43,4 +43,4 @@ def contact_sheet(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarra
 
 def _class_colour(class_id: int) -> tuple[int, ...]:
     """Bright hues a golden angle apart, so that neighbouring classes differ most."""
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * 0.618) % 1, 0.7, 1))
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * 0.618) % 1, 0.55, 1))

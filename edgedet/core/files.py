@@ -12,7 +12,7 @@ from typing import Any
 from edgedet.core.errors import EdgedetError
 
 PARTIAL = ".*.partial"  # the temporary names of writes
-_WRITTEN = ".edgedet-files"  # lists what an output folder held when it was made
+WRITTEN = ".edgedet-files"  # lists what an output folder held when it was made
 
 
 def read_text(path: Path) -> str:
@@ -59,11 +59,11 @@ def check_output(path: Path, overwrite: bool, marker: str) -> None:
     """
     if is_vacant(path):
         return
-    if not ((path / marker).is_file() and (path / _WRITTEN).is_file()):
+    if not ((path / marker).is_file() and (path / WRITTEN).is_file()):
         raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
     if not overwrite:
         raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
-    if added := set(_contents(path)) - set(read_json(path / _WRITTEN)):
+    if added := set(_contents(path)) - set(read_json(path / WRITTEN)):
         raise EdgedetError(
             f"{path} also holds {min(added)}, which edgedet did not write: move it, or choose another --out"
         )
@@ -79,9 +79,12 @@ def _contents(folder: Path) -> list[str]:
     return sorted(name.as_posix() for name in names if not name.name.startswith("."))
 
 
-def check_output_file(path: Path, overwrite: bool) -> None:
+def check_output_file(path: Path, overwrite: bool, signature: str) -> None:
+    """`signature` is text that the command always writes, so that `--overwrite` replaces no other file."""
     if path.is_dir():
         raise EdgedetError(f"{path} is a folder: give a file name as --out")
+    if path.exists() and signature.encode() not in path.read_bytes():
+        raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
     if path.exists() and not overwrite:
         raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
 
@@ -93,7 +96,10 @@ def staged(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
     shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
+    try:
+        scratch.mkdir()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     try:
         new = scratch / path.name
         yield new
@@ -113,7 +119,7 @@ def staged_folder(path: Path) -> Iterator[Path]:
     with staged(target) as folder:
         folder.mkdir()
         yield folder
-        (folder / _WRITTEN).write_text(json.dumps(_contents(folder)))
+        (folder / WRITTEN).write_text(json.dumps(_contents(folder)))
     if in_place:
         for child in target.iterdir():
             child.rename(path / child.name)

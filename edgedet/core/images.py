@@ -1,28 +1,31 @@
 """Reading, writing and checking still images. Arrays are uint8 BGR, as OpenCV gives them."""
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from edgedet.core.cores import usable_cores
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import staged
+from edgedet.core.files import WRITTEN, staged
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 _EXIF_ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
 _WEBP_HAS_EXIF = 0x08
 
 
 def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The files at any depth below a folder, sorted. Hidden ones, such as macOS's `._` twins, are skipped."""
+    """The files at any depth below a folder, sorted. Hidden ones and edgedet's own output folders are skipped."""
     found = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
         if path.suffix.lower() in suffixes:
             found.append(path)
-        elif path.is_dir():
+        elif path.is_dir() and not (path / WRITTEN).exists():
             found += list_files(path, suffixes)
     return found
 
@@ -41,6 +44,13 @@ def read_image(path: Path) -> np.ndarray:
         with Image.open(path) as stored:
             return cv2.cvtColor(np.asarray(ImageOps.exif_transpose(stored).convert("RGB")), cv2.COLOR_RGB2BGR)
     return image
+
+
+def check_images(paths: Iterable[Path]) -> None:
+    """Decode each file, to find a damaged one before a long job does."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for _ in pool.map(lambda path: read_image(path).shape, paths):
+            pass
 
 
 def image_size(path: Path) -> tuple[int, int]:

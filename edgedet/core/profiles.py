@@ -33,7 +33,7 @@ class CalibrationProfile(Schema):
     name: str
     description: str = ""
     images: PositiveInt = 128
-    method: Literal["peaks", "minmax", "percentile", "mse"] = "peaks"
+    method: Literal["auto", "peaks", "minmax", "percentile", "mse"] = "auto"
     percentile: float = Field(default=99.999, gt=50, le=100)
     keep_float: list[str] = Field(default_factory=list)
 

@@ -45,7 +45,9 @@ def validate_stored(schema: type[SchemaT], values: Any, source: object) -> Schem
     try:
         return validate(schema, values, source)
     except EdgedetError as error:
-        raise EdgedetError(f"{error}; the file is damaged: copy or write it again") from None
+        raise EdgedetError(
+            f"{error}; the file is damaged or of another kind: check the path, or copy it again"
+        ) from None
 
 
 def _fields_at(schema: type[Schema], keys: list[str]) -> list[str]:

@@ -85,7 +85,8 @@ class Dataset:
     def split(self, name: str) -> list[Sample]:
         if not self.splits.get(name):
             raise EdgedetError(
-                f"{self.path} has no {name} images, only {abridged(self.splits)}: give a dataset that has them"
+                f"{self.path} has no {name} images, only {abridged(self.splits)}: "
+                "give a dataset that has them, or for COCO the folder of all its files"
             )
         return self.splits[name]
 
@@ -102,7 +103,7 @@ class Dataset:
         if not (ours <= theirs or theirs <= ours):
             raise EdgedetError(
                 f"the classes of {self.path} ({abridged(self.class_names)}) differ from the model's "
-                f"({abridged(model_names)}): train on this dataset, or name shared classes with --classes"
+                f"({abridged(model_names)}): rename them to match, pick shared ones with --classes, or train on it"
             )
         return self._renumbered(model_names)
 

@@ -15,6 +15,7 @@ from edgedet.core.settings import read_yaml
 from edgedet.data.dataset import Dataset, Sample
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_MOST_UNPAIRED = 0.05
 _LARGEST_COORDINATE = 1.5  # boxes may overhang the image, but pixel values lie far beyond
 
 
@@ -31,7 +32,7 @@ def read(path: Path) -> Dataset | None:
     splits, notes = {}, []
     for key, split in _SPLIT_KEYS.items():
         entries = config.get(key) or []
-        images = []
+        images, whole_folders = [], True
         for entry in entries if isinstance(entries, list) else [entries]:
             source = _locate(str(entry), str(config.get("path") or "."), path.parent)
             if source is None and split != "test":
@@ -40,11 +41,17 @@ def read(path: Path) -> Dataset | None:
                 notes.append(f"the test split ({entry}) was not found")
             else:
                 images += _images(source, path.parent)
+                whole_folders &= source.is_dir()
         labels = [_label_path(image) for image in images]
         if images and split != "test" and not any(label.is_file() for label in labels):
             raise EdgedetError(f"{path}: no {split} image has a label file: expected one at {labels[0]}")
+        if whole_folders:
+            _check_pairing(labels)
         if images:
-            splits[split] = [_sample(image, label, len(names)) for image, label in zip(images, labels, strict=True)]
+            splits[split] = [
+                _sample(image, label, len(names), "kpt_shape" in config)
+                for image, label in zip(images, labels, strict=True)
+            ]
     return Dataset(path, "yolo", names, splits, notes)
 
 
@@ -90,13 +97,29 @@ def _images(source: Path, home: Path) -> list[Path]:
 
 def _label_path(image: Path) -> Path:
     head, separator, tail = str(image).rpartition(f"{os.sep}images{os.sep}")
-    beside = image.with_suffix(".txt")
-    label = Path(head + os.sep, "labels", tail).with_suffix(".txt") if separator else beside
-    return label if label.is_file() or not beside.is_file() else beside
+    twin = Path(head + os.sep, "labels", tail) if separator else image
+    usual = twin.with_suffix(".txt")
+    others = twin.with_suffix(".TXT"), twin.with_name(f"{twin.name}.txt"), image.with_suffix(".txt")
+    return next((label for label in (usual, *others) if label.is_file()), usual)
 
 
-def _sample(image: Path, label: Path, classes: int) -> Sample:
+def _check_pairing(labels: list[Path]) -> None:
+    """Images without a label file are backgrounds, unless as many label files lie there without an image."""
+    missing = [label for label in labels if not label.is_file()]
+    if len(missing) > _MOST_UNPAIRED * len(labels):
+        present = {file for folder in {label.parent for label in missing} for file in folder.glob("*.txt")}
+        orphans = sorted(file for file in present - set(labels) if file.name != "classes.txt")
+        if len(orphans) > _MOST_UNPAIRED * len(labels):
+            raise EdgedetError(
+                f"{len(missing)} images have no label file, such as {missing[0]}, and {len(orphans)} label files "
+                f"have no image, such as {orphans[0].name}: make their names match, or remove the stray labels"
+            )
+
+
+def _sample(image: Path, label: Path, classes: int, keypoints: bool) -> Sample:
     lines = read_text(label).splitlines() if label.is_file() else []
+    if keypoints:  # they follow the box, and would read as a polygon
+        lines = [" ".join(line.split()[:5]) for line in lines]
     rows = dict.fromkeys(_row(line, classes, f"{label}:{n}") for n, line in enumerate(lines, 1) if line.strip())
     table = np.array(list(rows)).reshape(-1, 5)
     size = image_size(image)

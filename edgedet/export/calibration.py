@@ -21,11 +21,14 @@ from edgedet.runtime.backends import load_backend
 
 _SATURATED = 8.0  # below minus this, SiLU, Mish and hard-swish are within 0.003 of zero
 
+Ranges = dict[str, tuple[float, float]]  # by tensor
+
 
 class Calibration(Schema):
     profile: CalibrationProfile
     images: int
-    ranges: dict[str, tuple[float, float]]  # by tensor
+    ranges: Ranges
+    tight_ranges: Ranges = Field(default_factory=dict)  # the other choice of the `auto` method
     channel_means: dict[str, list[float]]  # of each layer's input, by tensor
     sensitivity: dict[str, float] = Field(default_factory=dict)  # by layer, the worst first
 
@@ -52,13 +55,16 @@ def calibrate(
                 mean = values.reshape(*values.shape[:2], -1).mean(axis=2).mean(axis=0)
                 means[name] = means.get(name, 0) + mean
         batches += 1
-    ranges = {name: histogram.choose_range(profile) for name, histogram in histograms.items()}
-    for name in gated & ranges.keys():
-        ranges[name] = max(ranges[name][0], -_SATURATED), ranges[name][1]
+
+    def ranges(settings: CalibrationProfile) -> Ranges:
+        chosen = {name: histogram.choose_range(settings) for name, histogram in histograms.items()}
+        return {name: (max(low, -_SATURATED) if name in gated else low, high) for name, (low, high) in chosen.items()}
+
     return Calibration(
         profile=profile,
         images=len(images),
-        ranges=ranges,
+        ranges=ranges(profile),
+        tight_ranges=ranges(profile.model_copy(update={"method": "mse"})) if profile.method == "auto" else {},
         channel_means={name: (total / batches).astype(float).round(5).tolist() for name, total in means.items()},
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from hashlib import sha256 as hash_bytes
 from pathlib import Path
 
@@ -22,12 +23,13 @@ from edgedet.export.graph import Graph
 from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
 from edgedet.export.quantize import Grid, layer_grids, quantize
-from edgedet.export.sensitivity import layer_sensitivity
+from edgedet.export.sensitivity import FloatReference, layer_sensitivity
 from edgedet.metrics.budget import Budget, Verdict
-from edgedet.runtime.backends import load_backend, runs_on_this_cpu, simulator
+from edgedet.runtime.backends import Backend, load_backend, runs_on_this_cpu, simulator
 from edgedet.runtime.pipeline import Pipeline
 
 _FALLBACK_STEPS = (1, 2, 4, 8, 16)  # how many layers go back to float
+_CHOICE_IMAGES = 32
 
 # Gives the float graph of a model fine-tuned for the grids of its layers.
 Retrain = Callable[[Mapping[str, Grid]], onnx.ModelProto]
@@ -75,9 +77,7 @@ class Calibrator:
             lowered = lower(quantize(model, record, RULES[backend], float_layers), backend, self._contract, candidates)
             verdict = None
             if budget:
-                graph = lowered.SerializeToString()
-                runner = load_backend(backend, graph) if runs_on_this_cpu(backend) else simulator(graph)
-                verdict = budget.judge(detect_all(Pipeline(runner, self._contract), budget.samples))
+                verdict = budget.judge(detect_all(Pipeline(_runner(backend, lowered), self._contract), budget.samples))
             tried = Int8Graph(lowered, float_layers, model is not self._model, verdict)
             if verdict is None or verdict.breach is None:
                 return tried
@@ -87,21 +87,42 @@ class Calibrator:
 
     def _plans(self, backend: str, retrain: Retrain | None) -> Iterator[tuple[onnx.ModelProto, Calibration, list[str]]]:
         """Ever costlier ways to INT8: as calibrated, with the worst layers in float, and fine-tuned."""
-        yield self._model, self.record, self._kept
+        record = self._closest_record(backend)
+        yield self._model, record, self._kept
         for count in _FALLBACK_STEPS:
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
-            yield self._model, self.record, self._kept + worst
+            yield self._model, record, self._kept + worst
         if retrain:
             note("Fine-tuning with INT8 rounding")
             # The tuned weights have learnt to live with their rounding, so their biases need no correction.
-            means = {name: [0.0] * len(values) for name, values in self.record.channel_means.items()}
-            tuned = retrain(layer_grids(self._model, self.record, RULES[backend], self._kept))
-            yield tuned, self.record.model_copy(update={"channel_means": means}), self._kept
+            means = {name: [0.0] * len(values) for name, values in record.channel_means.items()}
+            tuned = retrain(layer_grids(self._model, record, RULES[backend], self._kept))
+            yield tuned, record.model_copy(update={"channel_means": means}), self._kept
+
+    def _closest_record(self, backend: str) -> Calibration:
+        """Where the record has two sets of ranges, the one with which this back end stays nearer the float graph."""
+        if not self.record.tight_ranges:
+            return self.record
+
+        def distance(record: Calibration) -> float:
+            graph = quantize(self._model, record, RULES[backend], self._kept)
+            return self._reference.distance(_runner(backend, graph))
+
+        return min(self.record, self.record.model_copy(update={"ranges": self.record.tight_ranges}), key=distance)
+
+    @cached_property
+    def _reference(self) -> FloatReference:
+        return FloatReference(self._model, self._contract, self._images[:_CHOICE_IMAGES])
 
     def _keep(self, record: Calibration) -> None:
         self.record = record
         with suppress(OSError):
             write_text(self._cached, record.model_dump_json())
+
+
+def _runner(backend: str, model: onnx.ModelProto) -> Backend:
+    graph = model.SerializeToString()
+    return load_backend(backend, graph) if runs_on_this_cpu(backend) else simulator(graph)
 
 
 def _matching_layers(model: onnx.ModelProto, profile: CalibrationProfile) -> list[str]:

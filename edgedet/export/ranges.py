@@ -31,7 +31,7 @@ class Histogram:
         least, most = float(lows.min()), float(highs.max())
         if profile.method == "minmax":
             return least, most
-        if profile.method == "peaks":
+        if profile.method in ("peaks", "auto"):
             return float(np.percentile(lows, 100 - _PEAK_PERCENTILE)), float(np.percentile(highs, _PEAK_PERCENTILE))
         used = np.flatnonzero(self._counts)
         used = used[np.argsort(_BIN_VALUES[used])]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from edgedet.core.contract import Contract, InputSpec, Origin
@@ -89,7 +89,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor], metadata_json: str) -> 
         for key, tensor in tensors.items()
     }
     with staged(path) as temporary:
-        save_file(plain, temporary, {_METADATA_KEY: metadata_json})
+        temporary.write_bytes(save(plain, {_METADATA_KEY: metadata_json}))  # `save_file` would ignore the umask
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -56,6 +56,8 @@ class Detector:
 
     def batch(self, images: Iterable[ImageLike]) -> list[Detections]:
         """The objects in each image, run as many at a time as the bundle was exported for."""
+        if isinstance(images, str | os.PathLike):
+            raise EdgedetError("`batch` takes a list of images: call the detector itself for one")
         arrays = (read_image(Path(i)) if isinstance(i, str | os.PathLike) else as_bgr(i) for i in images)
         with self._lock:
             if self._pipeline is None:

@@ -34,7 +34,10 @@ def open_variant(bundle: Bundle, variant: Variant, threads: int | None = None) -
         variant.workspace_mib,
         variant.dla_core,
     )
-    return Pipeline(load_backend(variant.backend, graph, options), bundle.manifest.contract)
+    backend = load_backend(variant.backend, graph, options)
+    if backend.input.shape != bundle.manifest.contract.input.shape:
+        raise EdgedetError(f"bundle {bundle.folder} is damaged: its manifest does not fit its graphs; export it again")
+    return Pipeline(backend, bundle.manifest.contract)
 
 
 def usable_variants(bundle: Bundle, backend: str | None = None, precision: str | None = None) -> list[Variant]:

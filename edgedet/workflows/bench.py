@@ -15,6 +15,7 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output, check_output_file, staged_folder, write_text
 from edgedet.core.images import list_files
+from edgedet.core.progress import note
 from edgedet.data.dataset import Dataset
 from edgedet.runtime.variants import fastest_of, open_variant, usable_variants
 from edgedet.workflows.runs import samples_digest
@@ -61,9 +62,10 @@ def measure(
         targets = ", ".join(manifest.targets)
         notes = [*notes, f"The times are of the float graph on this CPU, not of {targets}: run `edgedet bench` there."]
     frames, described = _frames(source, dataset)
+    stages = stage_accuracies(bundle, samples) if samples else {}
+    note(f"Timing {', '.join(variant.name for variant in variants)}")
     timings = monitor_variants([(bundle, variant) for variant in variants], frames, _SECONDS)
 
-    stages = stage_accuracies(bundle, samples) if samples else {}
     rows = []
     for variant, (timing, telemetry) in zip(variants, timings, strict=True):
         accuracy = score(open_variant(bundle, variant), samples) if samples else None
@@ -102,8 +104,16 @@ def write_result(folder: Path, result: BenchResult, page: str) -> None:
 
 def report(results: Sequence[Path], out: Path, overwrite: bool = False) -> None:
     """One page comparing stored results."""
-    check_output_file(out, overwrite)
-    write_text(out, render_report([read_result(path) for path in results]))
+    check_output_file(out, overwrite, "<title>edgedet report")
+    write_text(out, render_report([_labelled(path) for path in results]))
+
+
+def _labelled(path: Path) -> BenchResult:
+    """Several results may be of one model on one machine, so each also shows where it was read from."""
+    result, place = read_result(path), path.resolve()
+    return result.model_copy(
+        update={"model": f"{result.model} ({place.parent.name if place.name == RESULT else place.stem})"}
+    )
 
 
 def _frames(source: Path | None, dataset: Dataset | None) -> tuple[list[Path], str]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from edgedet.core.host import matching_targets
+from edgedet.core.images import check_images
 from edgedet.core.profiles import load_target
 from edgedet.core.recipe import load_recipe
 from edgedet.core.settings import builtin
@@ -12,7 +13,8 @@ from edgedet.data.dataset import Dataset
 
 
 def check_data(dataset: Dataset) -> dict[str, Any]:
-    """Counts by split and class. Reading the dataset has already checked every label."""
+    """Counts by split and class. Every image is decoded; reading the dataset has already checked every label."""
+    check_images(sample.path for samples in dataset.splits.values() for sample in samples)
     splits = {}
     for name, samples in dataset.splits.items():
         class_ids = np.concatenate([sample.class_ids[~sample.crowd] for sample in samples])

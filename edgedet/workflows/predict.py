@@ -69,7 +69,7 @@ def _in_image(pipeline: Pipeline, file: Path, copy: Path, options: PredictOption
     image, names = read_image(file), pipeline.contract.class_names
     (found,) = pipeline.detect([image], options.score, options.iou)
     if options.annotate:
-        write_image(_with_ending(copy, IMAGE_SUFFIXES, ".jpg"), annotate(image, found, names))
+        write_image(_with_ending(copy, IMAGE_SUFFIXES - {".jfif"}, ".jpg"), annotate(image, found, names))
     yield _record(found, names, image.shape)
 
 

@@ -18,7 +18,7 @@ from edgedet.runtime.variants import fastest_variant
 
 def profile(path: Path, out: Path, overwrite: bool = False) -> LatencyTable:
     """Write the latency table with which `prune` can plan for this device."""
-    check_output_file(out, overwrite)
+    check_output_file(out, overwrite, '"probes": [')
     table = measure_table(Bundle.open(path), [])
     write_text(out, table.model_dump_json(indent=1))
     return table

@@ -15,7 +15,7 @@ from edgedet.models.checkpoint import Checkpoint
 from edgedet.runtime.backends import is_available, require_backend
 from edgedet.workflows.export import traced
 
-_PROFILE = CalibrationProfile(name="timing", images=4)
+_PROFILE = CalibrationProfile(name="timing", images=4, method="minmax")
 
 
 @contextmanager

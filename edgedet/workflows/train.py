@@ -9,6 +9,7 @@ import torch
 
 from edgedet.bench.scoring import score
 from edgedet.core.files import sha256
+from edgedet.core.images import check_images
 from edgedet.core.progress import note
 from edgedet.core.recipe import ModelSpec, Recipe
 from edgedet.data.anchors import box_sizes, cluster_anchors, reachable_share
@@ -36,7 +37,7 @@ def train(
     with open_hardware(device) as hardware:
         start = cache(partial(_starting_point, recipe, dataset, fitting))
         if overwrite or not out.exists():
-            start()  # weights that do not fit must fail before anything is written or replaced
+            start()  # bad images or weights must fail before anything is written or replaced
         if done := hardware.from_first(claim(out, "train", inputs, overwrite) if hardware.rank == 0 else None):
             note(f"{out} already holds this run")
             return {} if hardware.rank else done
@@ -78,6 +79,7 @@ def _weights(recipe: Recipe) -> Path | None:
 
 
 def _starting_point(recipe: Recipe, dataset: Dataset, samples: Sequence[Sample]) -> Checkpoint:
+    check_images(sample.path for name in ("train", "val") for sample in dataset.split(name))
     spec = _with_anchors(recipe.model, samples, recipe.train.imgsz)
     torch.manual_seed(recipe.train.seed)
     network, origin = start_network(spec, dataset.class_names, _weights(recipe))

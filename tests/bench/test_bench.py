@@ -41,6 +41,7 @@ def test_parity_is_against_the_source_model_and_the_page_keeps_text_as_text(cli,
     other["dataset"]["digest"] = "another"
     (tmp_path / "b.json").write_text(json.dumps(other))
     assert cli("report", tmp_path / "a", tmp_path / "b.json", "--out", tmp_path / "both.html").status == 0
+    assert cli("report", tmp_path / "a", "--out", tmp_path / "b.json", "--overwrite").refused("not an output")
     page = (tmp_path / "both.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;円" in page and "<script>" not in page and "scored on different data" in page
 

@@ -188,3 +188,28 @@ def test_real_datasets_read_as_they_are(real_data, cli, path, format_name, class
     assert (summary["format"], len(summary["classes"])) == (format_name, classes)
     assert {name: split["images"] for name, split in summary["splits"].items()} == images
     assert all(split["boxes"] >= split["images"] for split in summary["splits"].values())
+
+
+def test_keypoints_are_not_a_polygon(tmp_path):
+    config = "train: train\nval: valid\nnames: [cat, dog]\nkpt_shape: [2, 2]"
+    assert only_label(load_dataset(yolo(tmp_path, f"{YOLO_ROW} 0.5 0.5 0.9 0.9", config))) == ("dog", BOX)
+
+
+@pytest.mark.parametrize("name", ["b.TXT", "b.jpg.txt"])
+def test_label_files_under_their_other_usual_names(tmp_path, name):
+    (yolo(tmp_path) / "valid/labels/b.txt").rename(tmp_path / "valid/labels" / name)
+    assert only_label(load_dataset(tmp_path)) == ("dog", BOX)
+
+
+def test_labels_that_lost_their_images_stop_the_reading(tmp_path):
+    with pytest.raises(EdgedetError, match=r"1 label files have no image, such as renamed\.txt"):
+        load_dataset(write(yolo(tmp_path), {"train/labels/renamed.txt": YOLO_ROW}))
+
+
+def test_a_truncated_image_is_found_before_training(cli, scenes, tmp_path):
+    copy = shutil.copytree(scenes.parent, tmp_path / "scenes")
+    image = copy / "images/val/synthetic-val-0003.jpg"
+    image.write_bytes(image.read_bytes()[:1500])
+    assert cli("data", "check", copy).refused(image.name, "damaged")
+    assert cli("train", "demo", "--data", copy, "--out", tmp_path / "out").refused(image.name, "damaged")
+    assert not (tmp_path / "out").exists()

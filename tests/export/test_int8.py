@@ -17,6 +17,7 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.profiles import CalibrationProfile
 from edgedet.export import calibrator as calibrator_module
 from edgedet.export.calibrator import Calibrator
+from edgedet.export.graph import Graph
 from edgedet.export.quantize import weight_scales
 from edgedet.export.ranges import Histogram
 from edgedet.metrics.budget import Budget
@@ -92,7 +93,8 @@ class TestCalibrator:
         assert make([image]).record != make([first]).record and len(calls) == 3
 
     def test_a_harmful_layer_is_found_and_returned_to_float(self, make, bundle, dataset):
-        calibrator, samples = make(images=[sample.path for sample in dataset.split("train")[:32]]), dataset.split("val")
+        calibrator = make(images=[sample.path for sample in dataset.split("train")[:32]], method="peaks")
+        samples = dataset.split("val")
         record, victim = calibrator.record, "backbone.p2.down.conv"
         calibrator.record = record.model_copy(
             update={"ranges": record.ranges | {"/net/stem/act/Mul_output_0": (0, 3000)}}
@@ -102,6 +104,15 @@ class TestCalibrator:
             "openvino", Budget(samples, detect_all(pipeline, samples), dataset.class_names, 4)
         )
         assert (graph.float_layers, graph.verdict.breach) == ([victim], None)
+
+    @pytest.mark.parametrize(("spoilt", "sound"), [("ranges", "tight_ranges"), ("tight_ranges", "ranges")])
+    def test_the_default_takes_the_ranges_that_stay_nearer_float(self, make, spoilt, sound):
+        calibrator, tensor = make(), "/net/stem/act/Mul_output_0"
+        record = calibrator.record
+        calibrator.record = record.model_copy(update={spoilt: getattr(record, spoilt) | {tensor: (0, 3000)}})
+        low, high = getattr(record, sound)[tensor]
+        constants = Graph(calibrator.int8_graph("openvino", None).model).constants
+        assert constants[f"{tensor}/scale"] == pytest.approx((high - low) / 255)
 
     def test_a_profile_can_keep_layers_in_float(self, make):
         assert make(keep_float=["stem.*"]).int8_graph("onnxruntime", None).float_layers == ["stem.conv"]

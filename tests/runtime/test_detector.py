@@ -60,6 +60,12 @@ def test_paths_and_array_layouts_agree(detector, dataset):
     assert detector(grey).scores.tolist() == detector(np.dstack([grey] * 3)).scores.tolist()
 
 
+def test_detections_can_be_looped_over_and_indexed(detector, dataset):
+    found = detector(dataset.split("val")[0].path)
+    *_, (box, score, class_id) = found
+    assert ([box.tolist()], [score], [class_id]) == tuple(column.tolist() for column in vars(found[-1]).values())
+
+
 def test_an_empty_scene_gives_empty_arrays(bundle):
     found = Detector(bundle, score=0.9)(np.full((1, 500, 3), 90, np.uint8))
     assert (found.xyxy.shape, found.scores.shape, found.class_ids.shape) == ((0, 4), (0,), (0,))
@@ -96,6 +102,7 @@ def test_a_bad_option_is_named(bundle, options, cause):
     ("change", "cause"),
     [
         (lambda manifest: manifest.update(format_version=2, novelty=1), "version 2.*upgrade edgedet"),
+        (lambda manifest: manifest["contract"]["input"].update(height=32), "does not fit its graphs"),
         (lambda manifest: manifest.pop("contract"), "damaged"),
         (lambda manifest: manifest["files"].update({"../x.onnx": ""}), "outside the bundle"),
         (lambda manifest: manifest["variants"][0].update(graph="/etc/hostname"), "damaged"),

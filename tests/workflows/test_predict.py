@@ -52,3 +52,23 @@ def test_sources_and_earlier_results_are_never_overwritten(cli, trained, folder,
     assert outs == ["runs/predict-1", "runs/predict-2"]
     assert cli("predict", trained, folder, "--out", folder, "--overwrite").refused("choose another --out")
     assert cli("predict", trained, outs[0], "--out", outs[0], "--overwrite").refused("inside the output folder")
+
+
+def test_earlier_output_is_not_read_as_input(cli, bundle, folder):
+    counts = [cli("predict", bundle, folder, "--out", folder / name, "--json").json["frames"] for name in "xy"]
+    assert counts == [5, 5]
+
+
+def test_a_video_cut_short_keeps_its_frames_and_says_so(cli, bundle, real_data, tmp_path):
+    whole = (real_data / "videos/dashcam-720p.mp4").read_bytes()
+    (tmp_path / "cut.mp4").write_bytes(whole[: len(whole) // 2])
+    outcome = cli("predict", bundle, tmp_path / "cut.mp4", "--out", tmp_path / "out", "--json")
+    assert outcome.status == 2 and f"after {outcome.json['frames']} of 38 frames" in outcome.err
+
+
+def test_a_video_that_was_not_written_whole_is_an_error(tmp_path):
+    writer = VideoWriter(tmp_path / "a.mp4", 10)
+    writer.write(np.zeros((32, 32, 3), np.uint8))
+    (tmp_path / "a.mp4").unlink()
+    with pytest.raises(OSError, match="could not be written whole"):
+        writer.close()

@@ -1,0 +1,3 @@
+base: default
+description: Ranges that hold the peaks of 95% of the images
+method: peaks
