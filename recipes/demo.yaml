@@ -10,5 +10,5 @@ train:
   lr: 0.004
   class_gain: 0.1
   augment: {scale: 0.2, saturation: 0.2, brightness: 0.2}
-prune: {speedup: 1.2, epochs: 6}
-max_drop: 2
+prune: {speedup: 1.1, epochs: 6}
+max_drop: 3

@@ -1,6 +1,6 @@
 """Judges a compressed model against an accuracy budget on a small split, allowing for sampling noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ _GUARD_BUDGETS = 2  # a part of the data may lose twice what the whole may
 _LEAST_OBJECTS = 20  # for a part to be guarded
 _SMALL_AREA = 32**2
 _RESAMPLES = 40
+_Drops = Callable[[np.ndarray], dict[str, float]]  # from a choice of images to what each figure lost on them
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,34 @@ class Budget:
         self._baseline, self._class_names = baseline, class_names
 
     def judge(self, found: Sequence[Detections]) -> Verdict:
+        drops = self._comparison(found)
+        observed = drops(np.arange(len(self.samples)))
+        limits = {name: self.max_drop * (1 if name == _MAP else _GUARD_BUDGETS) for name in observed}
+        suspects = [name for name, drop in observed.items() if drop > limits[name]]
+        errors = self._standard_errors(drops) if suspects else {}
+        for name in suspects:
+            if observed[name] - errors.get(name, 0) * (1 if name == _MAP else 2) > limits[name]:
+                return Verdict(observed[_MAP], f"{name} fell by {observed[name]:.1f} points")
+        return Verdict(observed[_MAP], None)
+
+    def noise(self, found: Sequence[Detections]) -> float:
+        """The standard error of the drop in mAP."""
+        return self._standard_errors(self._comparison(found))[_MAP]
+
+    def _comparison(self, found: Sequence[Detections]) -> _Drops:
         hits = [self._hits(detections) for detections in (self._baseline, found)]
 
         def drops(rows: np.ndarray) -> dict[str, float]:
             before, after = self._figures(self._baseline, hits[0], rows), self._figures(found, hits[1], rows)
             return {name: before[name] - after[name] for name in before}
 
-        everything = np.arange(len(self.samples))
-        observed = drops(everything)
-        limits = {name: self.max_drop * (1 if name == _MAP else _GUARD_BUDGETS) for name in observed}
-        suspects = [name for name, drop in observed.items() if drop > limits[name]]
-        random = np.random.default_rng(0)
-        resampled = [drops(random.choice(everything, len(everything))) for _ in range(_RESAMPLES if suspects else 0)]
-        for name in suspects:
-            error = np.std([sample.get(name, observed[name]) for sample in resampled])
-            if observed[name] - error * (1 if name == _MAP else 2) > limits[name]:
-                return Verdict(observed[_MAP], f"{name} fell by {observed[name]:.1f} points")
-        return Verdict(observed[_MAP], None)
+        return drops
+
+    def _standard_errors(self, drops: _Drops) -> dict[str, float]:
+        random, count = np.random.default_rng(0), len(self.samples)
+        resampled = [drops(random.integers(count, size=count)) for _ in range(_RESAMPLES)]
+        names = {name for figures in resampled for name in figures}
+        return {name: float(np.std([figures[name] for figures in resampled if name in figures])) for name in names}
 
     def _hits(self, found: Sequence[Detections]) -> np.ndarray:
         pairs = zip(self.samples, found, strict=True)

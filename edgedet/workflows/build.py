@@ -137,16 +137,19 @@ def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: P
         return shipping("dense", "the recipe does not prune")
     baseline = detect_all(pipelines["dense model"], images.tuning)
     budget = Budget(images.tuning, baseline, dense.info.class_names, job.recipe.max_drop)
-    drop = budget.judge(detect_all(pipelines["pruned model"], images.tuning)).drop
+    drop, noise = budget.judge(detect_all(pipelines["pruned model"], images.tuning)).drop, 0.0
     if drop <= budget.max_drop:
         pruned_bundle = bundled("pruned")
-        verdict = budget.judge(detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning))
+        found = detect_all(open_variant(pruned_bundle, fastest_variant(pruned_bundle)), images.tuning)
+        verdict, noise = budget.judge(found), budget.noise(found)
         if verdict.breach:
             return shipping("dense", f"with the pruned one, {verdict.breach} on the tuning split")
         drop = verdict.drop
-    accuracy = f"{'loses' if drop > 0 else 'gains'} {abs(drop):.2f} points on the tuning split"
-    if drop > budget.max_drop:
-        return shipping("dense", f"the pruned one {accuracy}, over the budget of {budget.max_drop:g}")
+    spread = f" ± {noise:.2f}" if noise else ""
+    accuracy = f"{'loses' if drop > 0 else 'gains'} {abs(drop):.2f}{spread} points on the tuning split"
+    if drop + noise > budget.max_drop:  # the dense model is the safe choice, so doubt counts against pruning
+        relation = "over" if drop > budget.max_drop else "too near"
+        return shipping("dense", f"the pruned one {accuracy}, {relation} the budget of {budget.max_drop:g}")
     speedup, basis = stages["prune"]["speed"]["speedup"], f" ({stages['prune']['speed']['basis']})"
     if job.targets[0].local:
         before, after = race([dense_bundle, pruned_bundle], images.calibration)

@@ -96,6 +96,15 @@ class TestBudget:
         verdict = self.judge(dataset, lambda d: d)
         assert (verdict.drop, verdict.breach) == (0, None)
 
+    def test_the_noise_is_the_spread_over_independent_draws(self, dataset):
+        def compare(samples, seed):
+            baseline = jittered(samples, seed, 0.5)
+            return Budget(samples, baseline, dataset.class_names, 99), jittered(samples, seed + 99, 1)
+
+        draws = [compare(dataset.split("train")[start : start + 16], start) for start in range(0, 320, 16)]
+        spread = np.std([budget.judge(found).drop for budget, found in draws])
+        assert np.mean([budget.noise(found) for budget, found in draws[:4]]) == pytest.approx(spread, rel=0.4)
+
     def test_shifted_boxes_fail(self, dataset):
         assert "mAP fell" in self.judge(dataset, lambda d: Detections(d.xyxy + 2, d.scores, d.class_ids)).breach
 
