@@ -22,7 +22,6 @@ from edgedet.workflows.build import train_on
 from edgedet.workflows.stopwatch import race
 
 DATASETS = {"hardhat": ["head", "helmet"], "road-signs": None}
-SPEEDUPS = (1.25, 1.6, 2.0)
 UNIFORM_RATIOS = (0.25, 0.5)  # widths stay multiples of 16, which leaves few distinct steps
 
 
@@ -58,7 +57,9 @@ def plot(points, title, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", choices=DATASETS)
-    name = parser.parse_args().dataset
+    parser.add_argument("--speedups", type=float, nargs="+", default=[1.25, 1.6, 2.0])
+    options = parser.parse_args()
+    name = options.dataset
     folder, classes = WORK / f"compression-{name}", DATASETS[name]
     dataset = load_dataset(DATA / name, classes)
     data = ["--data", DATA / name, "--classes", ",".join(dataset.class_names)]
@@ -68,8 +69,8 @@ def main():
 
     starts = {"dense": source}
     starts |= {f"uniform pruning {ratio}": uniformly_pruned(source, ratio) for ratio in UNIFORM_RATIOS}
-    starts |= {f"smaller input {speedup}": resized(source, speedup) for speedup in SPEEDUPS}
-    goals = {f"edgedet prune {speedup}": speedup for speedup in SPEEDUPS}
+    starts |= {f"smaller input {speedup}": resized(source, speedup) for speedup in options.speedups}
+    goals = {f"edgedet prune {speedup}": speedup for speedup in options.speedups}
     points = {}
     for label in (*goals, *starts):
         out, bundle = folder / label, folder / f"{label} bundle"
