@@ -26,7 +26,6 @@ from edgedet.training.learner import Learner
 from edgedet.training.loader import Batch, TrainingPictures, batches
 from edgedet.training.schedule import Schedule
 
-SIZE = (64, 96)
 CPU = torch.device("cpu")
 QUICK = ["st-yolov5n", "yolov3-crs", "yolov4-msrcr", "faster-rcnn-uav"]
 OTHERS = ["yolov5n", "yolov3", "yolov3-spp", "yolov3-cr", "yolov4", "faster-rcnn", "st-yolov5"]
@@ -46,6 +45,8 @@ def narrow(name):
     }.get(recipe.model.family, ["model.width=0.125", "model.depth=0.2"])
     if recipe.model.backbone == "resnet50" and recipe.model.family == "faster-rcnn":
         smaller.append("model.backbone=resnet18")
+    if not recipe.model.fpn:  # its smallest anchor is 128 px, so the shapes are enlarged
+        smaller.append("train={imgsz: 384, epochs: 450}")
     return load_recipe(name, ["train={imgsz: 96, batch: 4, epochs: 300, lr: 0.015, class_gain: 0.1}", STILL, *smaller])
 
 
@@ -68,6 +69,11 @@ def recipe(request):
 
 
 @pytest.fixture(scope="module")
+def size(recipe):
+    return recipe.train.imgsz * 2 // 3, recipe.train.imgsz
+
+
+@pytest.fixture(scope="module")
 def samples(dataset):
     return dataset.split("train")[:4]
 
@@ -80,28 +86,29 @@ def overfitted(recipe, samples, dataset):
     for step, batch in enumerate(stream_of(recipe, samples)):
         learner.update([batch], step, schedule.learning_rate(step))
     return Checkpoint(
-        learner.ema.network, CheckpointInfo(model=recipe.model, class_names=dataset.class_names, imgsz=96)
+        learner.ema.network,
+        CheckpointInfo(model=recipe.model, class_names=dataset.class_names, imgsz=recipe.train.imgsz),
     )
 
 
-def test_overfits_a_few_images(overfitted, samples):
-    assert score(torch_pipeline(overfitted, *SIZE), samples).map50 > 85
+def test_overfits_a_few_images(size, overfitted, samples):
+    assert score(torch_pipeline(overfitted, *size), samples).map50 > 85
 
 
-def test_images_with_no_objects_train(recipe):
+def test_images_with_no_objects_train(size, recipe):
     learner = Learner(build_network(recipe.model, 3), recipe.train, Hardware(CPU), None)
-    empty = Batch(torch.randint(0, 256, (2, *SIZE, 3), dtype=torch.uint8), torch.empty(0, 6))
+    empty = Batch(torch.randint(0, 256, (2, *size, 3), dtype=torch.uint8), torch.empty(0, 6))
     losses = learner.update([empty], 0, 1e-3)
     assert losses["objectness"] > 0 and all(loss.isfinite() for loss in losses.values())
 
 
 @pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
-def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, backend):
-    contract, images = overfitted.contract(*SIZE, batch=2), [read_image(sample.path) for sample in samples[:3]]
+def test_float_graph_matches_pytorch_and_int8_still_works(size, overfitted, samples, backend):
+    contract, images = overfitted.contract(*size, batch=2), [read_image(sample.path) for sample in samples[:3]]
     graph = trace(overfitted.network, contract.input)
     exported = Pipeline(load_backend(backend, lower(graph, backend, contract).SerializeToString()), contract)
     for ours, source in zip(
-        *(p.detect(images, 0.25, 0.45) for p in (exported, torch_pipeline(overfitted, *SIZE))), strict=True
+        *(p.detect(images, 0.25, 0.45) for p in (exported, torch_pipeline(overfitted, *size))), strict=True
     ):
         order, source_order = np.argsort(ours.xyxy.sum(1)), np.argsort(source.xyxy.sum(1))
         assert len(source) and ours.xyxy[order] == pytest.approx(source.xyxy[source_order], abs=0.02)
@@ -112,14 +119,14 @@ def test_float_graph_matches_pytorch_and_int8_still_works(overfitted, samples, b
     assert score(Pipeline(load_backend(backend, quantized.SerializeToString()), contract), samples).map50 > 75
 
 
-def test_pruning_removes_aligned_channels_and_reloads_from_the_file_alone(overfitted, recipe, samples, tmp_path):
+def test_pruning_removes_aligned_channels_and_reloads_from_the_file_alone(size, overfitted, recipe, samples, tmp_path):
     pruner = Pruner(overfitted, Material(recipe.train, samples), CostModel.from_flops(8))
     pruner.shrink(0.9)
     pruner.checkpoint.save(tmp_path / "pruned.safetensors")
-    pruned, images = read_checkpoint(tmp_path / "pruned.safetensors"), torch.rand(1, 3, *SIZE)
+    pruned, images = read_checkpoint(tmp_path / "pruned.safetensors"), torch.rand(1, 3, *size)
     torch.testing.assert_close(pruned.network(images), pruner.checkpoint.network(images), atol=1e-3, rtol=1e-3)
 
-    before, after = (layer_shapes(checkpoint.network, SIZE) for checkpoint in (overfitted, pruned))
+    before, after = (layer_shapes(checkpoint.network, size) for checkpoint in (overfitted, pruned))
     widths = {name: before[layer].outputs for name, layer in overfitted.network.named_modules() if layer in before}
     cut = [
         after[layer].outputs
