@@ -60,13 +60,21 @@ def check_output(path: Path, overwrite: bool, marker: str) -> None:
     if is_vacant(path):
         return
     if not ((path / marker).is_file() and (path / WRITTEN).is_file()):
-        raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
+        raise not_our_output(path)
     if not overwrite:
-        raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
+        raise _already_exists(path)
     if added := set(_contents(path)) - set(read_json(path / WRITTEN)):
         raise EdgedetError(
             f"{path} also holds {min(added)}, which edgedet did not write: move it, or choose another --out"
         )
+
+
+def not_our_output(path: Path) -> EdgedetError:
+    return EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
+
+
+def _already_exists(path: Path) -> EdgedetError:
+    return EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
 
 
 def is_vacant(path: Path) -> bool:
@@ -84,9 +92,9 @@ def check_output_file(path: Path, overwrite: bool, signature: str) -> None:
     if path.is_dir():
         raise EdgedetError(f"{path} is a folder: give a file name as --out")
     if path.exists() and signature.encode() not in path.read_bytes():
-        raise EdgedetError(f"{path} exists and is not an output of this command: choose another --out")
+        raise not_our_output(path)
     if path.exists() and not overwrite:
-        raise EdgedetError(f"{path} already exists: choose another --out, or pass --overwrite")
+        raise _already_exists(path)
 
 
 @contextmanager

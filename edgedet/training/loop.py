@@ -135,6 +135,7 @@ def _stalled(history: History, schedule: Schedule) -> bool:
 
 def _conclude(run: Run, history: History) -> Checkpoint:
     best = read_checkpoint(run.folder / BEST)
+    best.network.to(run.hardware.device)
     draw_curves(run.folder / "curves.png", history)
     pipeline = torch_pipeline(best, *fitted_size(best.info.imgsz, run.tuning))
     write_image(run.folder / "predictions.jpg", sample_sheet(pipeline, run.tuning))

@@ -109,7 +109,6 @@ def train_on(
     fitting, tuning = tuning_split(dataset.split("train"))
     with open_hardware(device) as hardware:
         best = fit(Run(start, fine_tuning_spec(start, spec, len(fitting)), fitting, tuning, out, hardware))
-        best.network.to(hardware.device)
         return conclude(out, best, dataset, {})
 
 

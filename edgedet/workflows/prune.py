@@ -71,7 +71,6 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
         frames = stack.enter_context(still_images(job.frames, len(fitting))) if job.frames else []
         fitting += model_labelled(torch_pipeline(source, source.info.imgsz, source.info.imgsz), frames)
         best = fit(Run(cut, spec.model_copy(update={"imgsz": imgsz}), fitting, tuning, out, hardware, source.network))
-        best.network.to(hardware.device)
         both = source, best
         details = {
             "speed": speed,

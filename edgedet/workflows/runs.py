@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import PARTIAL, fingerprint, is_vacant, read_json, sha256, write_text
+from edgedet.core.files import PARTIAL, fingerprint, is_vacant, not_our_output, read_json, sha256, write_text
 from edgedet.data.dataset import Dataset, Sample
 
 RUN_RECORD = "run.json"
@@ -54,7 +54,7 @@ def claim(folder: Path, command: str, inputs: dict[str, Any], overwrite: bool = 
                 weights.unlink()
         shutil.rmtree(folder / "tensorboard", ignore_errors=True)
     elif not is_vacant(folder):
-        raise EdgedetError(f"{folder} exists and is not an output of this command: choose another --out")
+        raise not_our_output(folder)
     write_text(folder / RUN_RECORD, json.dumps({"command": command, "inputs": inputs}, indent=1))
     return None
 

@@ -44,7 +44,6 @@ def train(
         best = fit(Run(start(), recipe.train, fitting, tuning, out, hardware))
         if hardware.rank:
             return {}
-        best.network.to(hardware.device)
         return conclude(out, best, dataset, {})
 
 
