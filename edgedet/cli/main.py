@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgedet import __version__
-from edgedet.cli import making, overview, using
+from edgedet.cli import benching, exporting, making, overview, predicting, using
 from edgedet.core.errors import BudgetMissedError, EdgedetError, install_hint
 
 _EXTRAS = {"openvino": "openvino"} | dict.fromkeys(
@@ -20,18 +20,12 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 data = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at a dataset.")
 data.command("check")(overview.check_data)
 command: Callable[..., None]
-for command in (
-    making.demo,
-    making.build,
-    making.train,
-    making.ablate,
-    making.prune,
-    making.calibrate,
-    making.export,
-):
+for command in (making.demo, making.build, making.train, making.ablate, making.prune):
+    app.command()(command)
+for command in (exporting.calibrate, exporting.export):
     app.command()(command)
 app.command("eval")(using.evaluate)
-for command in (using.predict, using.engine, using.bench, using.report, using.profile):
+for command in (predicting.predict, using.engine, benching.bench, benching.report, using.profile):
     app.command()(command)
 for command in (overview.recipes, overview.devices, overview.doctor):
     app.command()(command)

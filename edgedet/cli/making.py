@@ -1,14 +1,15 @@
 """The commands that make models. Each imports its workflow when called, so that `--help` is quick."""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated
 
 from typer import Option
 
 from edgedet.cli import options as o
 from edgedet.cli import output
+from edgedet.cli.benching import show_bench
 from edgedet.cli.output import Document
-from edgedet.core.errors import EdgedetError, unknown_name
+from edgedet.core.errors import EdgedetError
 
 
 def demo(out: o.Out = Path("runs/demo"), device: o.Device = None, as_json: o.Json = False) -> None:
@@ -48,7 +49,7 @@ def build(
 
 def _finish_build(summary: Document, as_json: bool) -> None:
     def show(summary: Document) -> None:
-        output.show_bench(summary["result"])
+        show_bench(summary["result"])
         for key in ("bundle", "report", "pictures"):
             if key in summary:
                 print(f"{key.capitalize()}: {summary[key]}")
@@ -173,67 +174,3 @@ def prune(
         show,
         missed=not result["speed"]["met"],
     )
-
-
-def calibrate(
-    model: o.Trained,
-    data: o.Data,
-    out: o.Out,
-    calibration: o.Calibration = "default",
-    imgsz: o.InputSize = None,
-    classes: o.Classes = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
-) -> None:
-    """Measure INT8 ranges and each layer's sensitivity."""
-    from edgedet.core.profiles import load_calibration_profile
-    from edgedet.workflows.export import Shape, calibrate
-
-    def show(result: Document) -> None:
-        output.table(["Most sensitive layers", "Disagreement"], list(result["sensitivity"].items())[:10], digits=4)
-        print(f"{result['tensors']} ranges from {result['images']} images: {result['record']}")
-
-    shape, profile = Shape(imgsz, 1, o.class_list(classes)), load_calibration_profile(calibration)
-    output.finish(calibrate(model, o.dataset_or_frames(data, classes), shape, profile, out, overwrite), as_json, show)
-
-
-def export(
-    model: o.Trained,
-    out: o.Out,
-    data: Annotated[Path | None, Option(help="For INT8: a dataset, or a folder of images or a video.")] = None,
-    target: o.Targets = None,
-    precision: o.Precision = None,
-    imgsz: o.InputSize = None,
-    batch: Annotated[int, Option(min=1, max=64, help="Images per run.")] = 1,
-    classes: o.Classes = None,
-    max_drop: o.MaxDrop = None,
-    calibration: o.Calibration = "default",
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
-) -> None:
-    """Write a bundle: INT8 when data is given and it keeps to the budget."""
-    from edgedet.core.profiles import Precision, load_calibration_profile
-    from edgedet.core.recipe import DEFAULT_MAX_DROP
-    from edgedet.export.bundling import Wishes
-    from edgedet.workflows.export import Shape, export
-
-    def show(summary: Document) -> None:
-        if "validation" in summary:
-            output.show_accuracies(summary["validation"])
-        names = ", ".join(f"{variant['backend']}-{variant['precision']}" for variant in summary["variants"])
-        shape = "{height}×{width}".format(**summary["input"])
-        print(
-            *summary["notes"],
-            *filter(None, [summary.get("verdict")]),
-            f"Bundle: {summary['bundle']} ({shape}; {names})",
-            sep="\n",
-        )
-
-    wanted: Any = precision
-    if precision not in (None, *get_args(Precision)):
-        raise unknown_name("precision", wanted, get_args(Precision))
-    budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
-    wishes = Wishes(o.targets_of(target), load_calibration_profile(calibration), budget, wanted)
-    dataset = o.dataset_or_frames(data, classes) if data else None
-    summary = export(model, dataset, Shape(imgsz, batch, o.class_list(classes)), wishes, out, overwrite)
-    output.finish(summary, as_json, show, missed=summary["within_budget"] is False)

@@ -45,6 +45,9 @@ MaxDrop = Annotated[
 Calibration = Annotated[str, Option(help="A calibration profile's name, or a YAML file.")]
 Backend = Annotated[str | None, Option(help="A bundle's back end. Default: the fastest here.")]
 Precision = Annotated[str | None, Option(help="int8, fp16 or fp32. Default: the fastest within the budget.")]
+Tile = Annotated[
+    int | None, Option(metavar="PIXELS", help="Also look at overlapping tiles with this long side, for small objects.")
+]
 Iou = Annotated[float, Option(help="The overlap above which NMS drops a box.")]
 
 

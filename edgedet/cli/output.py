@@ -63,31 +63,3 @@ def show_protocol(accuracy: Document) -> None:
 def show_classes(accuracy: Document) -> None:
     rows = [[name, c["objects"], c["map"], c["map50"]] for name, c in accuracy["classes"].items() if c["objects"]]
     table(["Class", "Objects", "AP", "AP50"], rows)
-
-
-def show_bench(result: Document) -> None:
-    from edgedet.bench.result import Machine, Telemetry
-
-    print(f"{result['model']} on {Machine(**result['machine']).title}: milliseconds on {result['frames']}\n")
-    rows = []
-    for variant in result["variants"]:
-        timing = variant["latency_ms"]
-        stages = [timing[stage]["p50"] for stage in ("preprocess", "inference", "postprocess")]
-        rows.append(
-            [
-                variant["name"],
-                *(timing["total"][key] for key in ("p50", "p90", "p99")),
-                round(timing["fps"]),
-                *stages,
-            ]
-        )
-    table(["Variant", "p50", "p90", "p99", "FPS", "Pre", "Inference", "Post"], rows, digits=2)
-    sensed = {variant["name"]: Telemetry(**variant["telemetry"]).described() for variant in result["variants"]}
-    if all(words == Telemetry().described() for words in sensed.values()):
-        print("Power, temperature, clocks and throttling: unavailable\n")
-    else:
-        table(["Variant", *Telemetry().described()], ([name, *words.values()] for name, words in sensed.items()))
-    if result["stages"]:
-        measured = {variant["name"]: variant["accuracy"] for variant in result["variants"]}
-        show_accuracies(result["stages"] | measured | result["simulated"])
-    print(*result["notes"], result["verdict"], sep="\n")

@@ -37,7 +37,9 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def torch_pipeline(checkpoint: Checkpoint, height: int, width: int, batch: int = 1) -> Pipeline:
+def torch_pipeline(
+    checkpoint: Checkpoint, height: int, width: int, batch: int = 1, tile: int | None = None
+) -> Pipeline:
     """Float32, on the device that the network is on."""
     contract = checkpoint.contract(height, width, batch)
-    return Pipeline(TorchBackend(checkpoint.network.eval(), contract.input.shape), contract)
+    return Pipeline(TorchBackend(checkpoint.network.eval(), contract.input.shape), contract, tile)

@@ -26,6 +26,7 @@ class Detector:
     >>> found.xyxy, found.scores, [detector.class_names[i] for i in found.class_ids]
 
     `backend` and `precision` narrow the choice; the attributes of those names say what was taken.
+    With `tile`, it also looks at overlapping tiles whose long side is that many of the image's pixels.
     Threads may share a detector, and take turns. `close`, or a `with` block, frees its memory.
     """
 
@@ -35,6 +36,7 @@ class Detector:
         score: float = DEFAULT_SCORE,
         iou: float = DEFAULT_IOU,
         backend: str | None = None,
+        tile: int | None = None,
         *,
         precision: str | None = None,
         threads: int | None = None,
@@ -47,7 +49,7 @@ class Detector:
         self.score, self.iou = score, iou
         self.backend, self.precision = variant.backend, variant.precision
         self.class_names = list(bundle.manifest.contract.class_names)
-        self._pipeline: Pipeline | None = open_variant(bundle, variant, threads)
+        self._pipeline: Pipeline | None = open_variant(bundle, variant, threads, tile)
         self._lock = threading.Lock()
 
     def __call__(self, image: ImageLike) -> Detections:

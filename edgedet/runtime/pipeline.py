@@ -1,5 +1,6 @@
 """From images to detections around any back end: the one path that everything scored or timed takes."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
 
@@ -10,13 +11,18 @@ from edgedet.core.decode import make_decoder
 from edgedet.core.detections import Detections
 from edgedet.core.letterbox import Placement, letterbox
 from edgedet.core.nms import suppress
+from edgedet.core.tiles import check_tile, tile_shape, windows
 from edgedet.runtime.backends import Backend, Lane, OverlappingBackend
+from edgedet.runtime.stitching import stitch
 
 
 class Pipeline:
     """Not safe to share between threads: it reuses the back end's buffers."""
 
-    def __init__(self, backend: Backend, contract: Contract) -> None:
+    def __init__(self, backend: Backend, contract: Contract, tile: int | None = None) -> None:
+        if tile is not None:
+            check_tile(tile)
+        self.tile = tile
         self.backend = backend
         self.contract = contract
         self.decode = make_decoder(contract)
@@ -49,13 +55,38 @@ class Pipeline:
         self, images: Iterable[np.ndarray], score: float, iou: float, limit: int | None = None
     ) -> Iterator[Detections]:
         """The detections of each image in turn, run a batch at a time. Those past a `limit` may be left out."""
-        for outputs, placements in self._run(iter(images)):
-            yield from self.finish(outputs, placements, score, iou, limit)
+        if self.tile is None:
+            return self._detect_whole(images, score, iou, limit)
+        return self._detect_tiled(images, self.tile, score, iou, limit)
 
     def close(self) -> None:
         """Free an accelerator's memory now, without waiting for the garbage collector."""
         if self._overlapping:
             self._overlapping.close()
+
+    def _detect_whole(
+        self, images: Iterable[np.ndarray], score: float, iou: float, limit: int | None
+    ) -> Iterator[Detections]:
+        for outputs, placements in self._run(iter(images)):
+            yield from self.finish(outputs, placements, score, iou, limit)
+
+    def _detect_tiled(
+        self, images: Iterable[np.ndarray], tile: int, score: float, iou: float, limit: int | None
+    ) -> Iterator[Detections]:
+        """Every image's windows go through as one stream, so that batches stay full."""
+        shape = tile_shape(tile, self.contract.input.height, self.contract.input.width)
+        layouts: deque[np.ndarray] = deque()
+
+        def crops() -> Iterator[np.ndarray]:
+            for image in images:
+                layouts.append(layout := windows(image.shape[:2], shape))
+                yield from (image[top:bottom, left:right] for left, top, right, bottom in layout)
+
+        found = self._detect_whole(crops(), score, iou, limit)
+        for first in found:
+            layout = layouts.popleft()
+            parts = [first, *islice(found, len(layout) - 1)]
+            yield first if len(parts) == 1 else suppress(stitch(parts, layout), self.contract.nms, score, iou, limit)
 
     def _run(self, images: Iterator[np.ndarray]) -> Iterator[tuple[list[np.ndarray], list[Placement]]]:
         """Each batch's outputs. An accelerator works on one batch while the last is finished and the next is read."""

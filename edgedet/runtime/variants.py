@@ -25,7 +25,7 @@ from edgedet.runtime.pipeline import Pipeline
 _GPU_SECONDS = 0.5
 
 
-def open_variant(bundle: Bundle, variant: Variant, threads: int | None = None) -> Pipeline:
+def open_variant(bundle: Bundle, variant: Variant, threads: int | None = None, tile: int | None = None) -> Pipeline:
     graph = bundle.file(variant.graph)
     options = LoadOptions(
         threads or variant.threads,
@@ -37,7 +37,7 @@ def open_variant(bundle: Bundle, variant: Variant, threads: int | None = None) -
     backend = load_backend(variant.backend, graph, options)
     if backend.input.shape != bundle.manifest.contract.input.shape:
         raise EdgedetError(f"bundle {bundle.folder} is damaged: its manifest does not fit its graphs; export it again")
-    return Pipeline(backend, bundle.manifest.contract)
+    return Pipeline(backend, bundle.manifest.contract, tile)
 
 
 def usable_variants(bundle: Bundle, backend: str | None = None, precision: str | None = None) -> list[Variant]:

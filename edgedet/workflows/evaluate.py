@@ -33,5 +33,6 @@ def evaluate(
         "input": [contract.input.height, contract.input.width],
         "split": split,
         "nms_iou": iou,
+        "tile": pipeline.tile,
     }
     return accuracy.model_dump(mode="json") | setting

@@ -26,6 +26,7 @@ class RunOptions:
     precision: str | None = None
     imgsz: str | None = None
     device: str | None = None
+    tile: int | None = None
 
 
 def open_dataset(path: Path, classes: Sequence[str] | None = None) -> Dataset:
@@ -52,11 +53,12 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
             raise EdgedetError("a bundle's input size and device are fixed at export: drop --imgsz and --device")
         bundle = Bundle.open(path)
         variant = fastest_variant(bundle, options.backend, options.precision)
-        return open_variant(bundle, variant), variant.name
+        return open_variant(bundle, variant, tile=options.tile), variant.name
     if options.backend or options.precision:
         raise EdgedetError("--backend and --precision choose among a bundle's variants: export the model first")
     checkpoint = open_checkpoint(path)
     from edgedet.models.torch_backend import choose_device, torch_pipeline
 
     checkpoint.network.to(choose_device(options.device))
-    return torch_pipeline(checkpoint, *input_size(options.imgsz, checkpoint.info.imgsz, samples)), "pytorch-fp32"
+    size = input_size(options.imgsz, checkpoint.info.imgsz, samples)
+    return torch_pipeline(checkpoint, *size, tile=options.tile), "pytorch-fp32"

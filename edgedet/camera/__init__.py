@@ -1,0 +1,1 @@
+"""Live cameras: sources, scheduling, rules and sinks."""
