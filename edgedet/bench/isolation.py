@@ -14,9 +14,13 @@ from edgedet.core.errors import EdgedetError
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a module-level function whose arguments and result are JSON values."""
     request = json.dumps([function.__module__, function.__name__, arguments])
-    done = subprocess.run(
-        [sys.executable, "-m", __name__], input=request, stdout=subprocess.PIPE, text=True, check=True
-    )
+    done = subprocess.run([sys.executable, "-m", __name__], input=request, stdout=subprocess.PIPE, text=True)
+    if done.returncode < 0:
+        raise EdgedetError(
+            f"the measuring process was killed by signal {-done.returncode}, perhaps for want of memory: "
+            "free some, or measure fewer variants with --backend or --precision"
+        )
+    done.check_returncode()
     answer = json.loads(done.stdout)
     if "error" in answer:
         raise EdgedetError(answer["error"])

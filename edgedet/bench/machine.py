@@ -8,6 +8,7 @@ from importlib import metadata
 import cv2
 
 from edgedet import __version__
+from edgedet.bench.memory import memory_mib
 from edgedet.bench.result import Machine
 from edgedet.core import host
 from edgedet.core.cores import usable_cores
@@ -28,5 +29,11 @@ def this_machine(backends: Iterable[str] = ()) -> Machine:
         system=f"{platform.system()} {platform.machine()}",
         versions=versions,
         accelerators=sorted({require_backend(name) for name in set(backends)} - {"CPU"}),
-        power_mode=host.power_mode() if host.is_jetson() else None,
+        power_mode=host.power_mode() if host.is_jetson() else _governors(),
+        memory_mib=memory_mib("proc/meminfo", "MemTotal"),
     )
+
+
+def _governors() -> str | None:
+    names = {host.read(path) for path in host.find("sys/devices/system/cpu/cpufreq/policy*/scaling_governor")} - {""}
+    return f"{' and '.join(sorted(names))} governor" if names else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,9 +12,15 @@ from edgedet.core.errors import EdgedetError
 from edgedet.core.files import read_json
 from edgedet.core.schema import Schema, validate_stored
 from edgedet.metrics.accuracy import Accuracy
+from edgedet.metrics.agreement import Agreement
+from edgedet.metrics.comparison import Change, Comparison
 
 RESULT = "result.json"
 UNAVAILABLE = "unavailable"
+BIN_RATIO = 1.015  # each bin of a latency histogram ends at this multiple of its start
+
+Parity = Literal["pass", "fail", "too few images"]
+Cause = Literal["input shape", "pruning", "export", "precision"]
 
 
 class Latency(Schema):
@@ -40,6 +47,8 @@ class Timing(Schema):
     preprocess: Latency
     inference: Latency
     postprocess: Latency
+    rounds: list[float] = Field(default_factory=list)  # the median total of each turn
+    histogram: dict[int, int] = Field(default_factory=dict)  # runs by bin; bin n starts at BIN_RATIO ** n ms
 
 
 class Telemetry(Schema):
@@ -49,6 +58,11 @@ class Telemetry(Schema):
     temperature_c: dict[str, float] | None = None  # the highest
     clock_mhz: dict[str, float] | None = None  # the mean
     throttling: list[str] | None = None  # the limits that were active
+
+    @property
+    def watts(self) -> float | None:
+        """The whole board's power, or else that of the processors that have a sensor."""
+        return self.power_w and self.power_w.get("board", sum(self.power_w.values())) or None
 
     def described(self) -> dict[str, str]:
         """Each quantity in a few words, by heading."""
@@ -71,6 +85,64 @@ class VariantResult(Schema):
     telemetry: Telemetry = Telemetry()
     accuracy: Accuracy | None = None
     drop: float | None = None  # points of mAP below the first stage
+    threads: int | None = None  # the most that its runtime could use
+    pipelined_fps: float | None = None
+    cold_start_s: float | None = None
+    peak_memory_mib: float | None = None
+    energy_mj: float | None = None  # per frame
+
+
+class SoakWindow(Schema):
+    end_s: float
+    fps: float
+    latency_ms: Latency
+    telemetry: Telemetry
+
+
+class Soak(Schema):
+    """The first variant, run without a pause. `first` and `last` are over a fifth of the time each."""
+
+    windows: list[SoakWindow] = Field(min_length=1)
+    first: SoakWindow
+    last: SoakWindow
+    drift_percent: float  # of the median latency, from `first` to `last`
+
+
+class Loss(Schema):
+    """One step on the way to the deployed graph."""
+
+    cause: Cause
+    start: str
+    end: str
+    map: Change
+
+
+class Curve(Schema):
+    """Points of precision at evenly spaced recalls from 0 to 100."""
+
+    title: str
+    before: list[float]
+    after: list[float]
+
+
+class Box(Schema):
+    name: str
+    score: float
+    xyxy: tuple[float, float, float, float]  # in percent of the picture's sides
+
+
+class Picture(Schema):
+    name: str
+    jpeg: str = Field(pattern=r"^[A-Za-z0-9+/=]+$")  # base64
+    shared: int  # boxes that both models report
+    before: list[Box]
+    after: list[Box]
+
+
+class Gate(Schema):
+    option: str
+    passed: bool
+    detail: str
 
 
 class Machine(Schema):
@@ -80,6 +152,7 @@ class Machine(Schema):
     versions: dict[str, str]
     accelerators: list[str] = Field(default_factory=list)
     power_mode: str | None = None
+    memory_mib: float | None = None
 
     @property
     def title(self) -> str:
@@ -92,7 +165,9 @@ class DatasetInfo(Schema):
 
 
 class BenchResult(Schema):
-    format_version: int = 1
+    """Version 1 has none of the fields after `notes`."""
+
+    format_version: int = 2
     created: str
     model: str
     bundle_digest: str
@@ -102,12 +177,35 @@ class BenchResult(Schema):
     frames: str
     dataset: DatasetInfo | None
     stages: dict[str, Accuracy]  # the source model first
-    variants: list[VariantResult]  # the one that `Detector` takes first
+    variants: list[VariantResult] = Field(min_length=1)  # the one that `Detector` takes first
     simulated: dict[str, Accuracy] = Field(default_factory=dict)  # another device's variants, scored on this CPU
     max_drop: float
-    within_budget: bool | None
+    within_budget: bool | None  # by the measured drop alone
     verdict: str
     notes: list[str]
+    label: str | None = None  # tells it from other results: its host, or the folder that it was read from
+    command: str | None = None
+    tile: int | None = None
+    busy_percent: float | None = None  # of the usable cores' time, taken by others during the timing
+    warnings: list[str] = Field(default_factory=list)  # reasons to doubt the figures
+    soak: Soak | None = None
+    parity: Parity | None = None  # by the interval; None where parity is unmeasured or means nothing
+    judged: str | None = None  # the variant that `losses`, `curves` and `pictures` are of
+    comparisons: dict[str, Comparison] = Field(default_factory=dict)  # by variant, against the first stage
+    agreements: dict[str, Agreement] = Field(default_factory=dict)  # by variant, on the unlabelled source
+    losses: list[Loss] = Field(default_factory=list)
+    curves: list[Curve] = Field(default_factory=list)
+    pictures: list[Picture] = Field(default_factory=list)
+    gates: list[Gate] = Field(default_factory=list)
+
+    @property
+    def missed(self) -> bool:
+        return self.within_budget is False or not all(gate.passed for gate in self.gates)
+
+    @property
+    def accuracies(self) -> dict[str, Accuracy]:
+        """Of every stage and variant that was scored, the source model first."""
+        return self.stages | {v.name: v.accuracy for v in self.variants if v.accuracy} | self.simulated
 
 
 def read_result(path: Path) -> BenchResult:

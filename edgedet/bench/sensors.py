@@ -1,5 +1,6 @@
 """Finds this machine's sensors: Jetson's rails, NVML, and Linux's RAPL, thermal zones and clocks."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -93,6 +94,13 @@ def _throttles() -> Iterator[Sensor]:
         yield Sensor("throttling", "CPU temperature", partial(_number, events), counter=True)
     for flags in host.find("sys/devices/platform/soc*/*:firmware/get_throttled"):
         yield Sensor("throttling", "Raspberry Pi firmware", partial(_present_flags, flags))
+    yield Sensor("throttling", "container's CPU quota", _quota_stops, counter=True)
+
+
+def _quota_stops() -> float | None:
+    """A group with no quota counts no periods."""
+    counted = re.search(r"nr_periods [1-9]\d*\nnr_throttled (\d+)", host.read("sys/fs/cgroup/cpu.stat"))
+    return int(counted[1]) if counted else None
 
 
 def _present_flags(path: Path) -> float | None:

@@ -1,24 +1,34 @@
 """Scores, on the CPU, the graphs of back ends that this machine lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from edgedet.bench.parity import verdict
 from edgedet.bench.scoring import score
+from edgedet.bench.verdicts import verdict
 from edgedet.core.bundle import FLOAT_GRAPH, Bundle
 from edgedet.data.dataset import Sample
 from edgedet.metrics.accuracy import Accuracy
 from edgedet.runtime.backends import runs_on_this_cpu, simulator
 from edgedet.runtime.pipeline import Pipeline
 
+Opener = Callable[[], Pipeline]
 
-def simulated_accuracies(bundle: Bundle, samples: Sequence[Sample]) -> dict[str, Accuracy]:
+
+def simulators(bundle: Bundle, tile: int | None = None) -> dict[str, Opener]:
     """By a name that says so. A simulation has the graph's rounding, but not the device's own kernels."""
+
+    def opened(graph: str) -> Pipeline:
+        return Pipeline(simulator(bundle.file(graph)), bundle.manifest.contract, tile)
+
     names: dict[str, str] = {}
     for variant in bundle.manifest.variants:
         if variant.graph != FLOAT_GRAPH and not runs_on_this_cpu(variant.backend):
             names.setdefault(variant.graph, f"{variant.name} (simulated)")
-    contract = bundle.manifest.contract
-    return {name: score(Pipeline(simulator(bundle.file(graph)), contract), samples) for graph, name in names.items()}
+    return {name: partial(opened, graph) for graph, name in names.items()}
+
+
+def simulated_accuracies(bundle: Bundle, samples: Sequence[Sample]) -> dict[str, Accuracy]:
+    return {name: score(opener(), samples) for name, opener in simulators(bundle).items()}
 
 
 def joint_verdict(

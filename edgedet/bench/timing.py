@@ -1,93 +1,72 @@
 """Times bundles end to end, warm, taking turns so that a change in the machine's speed touches all alike."""
 
-import time
-from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edgedet.bench.disturbances import Bystanders
+from edgedet.bench.entry import Entry
 from edgedet.bench.isolation import isolated
-from edgedet.bench.result import Latency, Telemetry, Timing
+from edgedet.bench.result import BIN_RATIO, Latency, Telemetry, Timing
 from edgedet.bench.sensors import find_sensors
+from edgedet.bench.stopwatch import MOST_FRAMES, Stopwatch, load_frames
 from edgedet.bench.telemetry import Recorder
 from edgedet.core.bundle import Bundle, Variant
-from edgedet.core.images import read_image
-from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE
-from edgedet.core.video import VIDEO_SUFFIXES, VideoFile
-from edgedet.data.synthetic import scene
-from edgedet.runtime.backends import BACKENDS
-from edgedet.runtime.pipeline import Pipeline
-from edgedet.runtime.variants import open_variant
+from edgedet.core.schema import Schema
 
-MOST_FRAMES = 48
 _ROUNDS = 8
-_WARM_UP_RUNS = 2
+
+
+class Monitored(Schema):
+    timings: list[Timing]
+    telemetry: list[Telemetry]
+    busy_percent: float | None
 
 
 def time_variants(entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float) -> list[Timing]:
     """Time each variant for about `seconds` on images or a video, or on generated frames if there are none."""
-    return [timing for timing, _ in monitor_variants(entries, frames, seconds)]
+    return monitor([Entry(folder=str(b.folder), variant=variant) for b, variant in entries], frames, seconds).timings
 
 
-def monitor_variants(
-    entries: Sequence[tuple[Bundle, Variant]], frames: Sequence[Path], seconds: float
-) -> list[tuple[Timing, Telemetry]]:
+def monitor(entries: Sequence[Entry], frames: Sequence[Path], seconds: float) -> Monitored:
     """`time_variants`, with what the machine's sensors showed during each variant's turns."""
-    stored = [(str(bundle.folder), variant.model_dump()) for bundle, variant in entries]
-    answers = isolated(_time_here, stored, [str(path) for path in frames[:MOST_FRAMES]], seconds)
-    return [(Timing.model_validate(timing), Telemetry.model_validate(telemetry)) for timing, telemetry in answers]
+    sources = [str(path) for path in frames[:MOST_FRAMES]]
+    return Monitored(**isolated(_monitor_here, [entry.model_dump() for entry in entries], sources, seconds))
 
 
-def _time_here(entries: list[tuple[str, Any]], sources: list[str], seconds: float) -> list[tuple[Any, Any]]:
-    frames = list(islice(_frames([Path(source) for source in sources]), MOST_FRAMES))
-    pipelines = [open_variant(Bundle.open(Path(folder)), Variant(**variant)) for folder, variant in entries]
-    sensors = find_sensors(nvidia=any(BACKENDS[variant["backend"]].package == "tensorrt" for _, variant in entries))
-    recorders = [Recorder(sensors) for _ in pipelines]
-    streams = [cycle(frames) for _ in pipelines]
-    rows: list[list[list[float]]] = [[] for _ in pipelines]
+def _monitor_here(stored: list[Any], sources: list[str], seconds: float) -> Any:
+    frames, entries = load_frames(sources), [Entry(**entry) for entry in stored]
+    watches = [Stopwatch(entry.open(), frames) for entry in entries]
+    sensors = find_sensors(nvidia=any(entry.nvidia for entry in entries))
+    recorders = [Recorder(sensors) for _ in watches]
+    rounds: list[list[np.ndarray]] = [[] for _ in watches]
+    bystanders = Bystanders()
     for _ in range(_ROUNDS):
-        for pipeline, stream, measured, recorder in zip(pipelines, streams, rows, recorders, strict=True):
-            for _ in range(_WARM_UP_RUNS):
-                _stage_ms(pipeline, stream)
+        for watch, measured, recorder in zip(watches, rounds, recorders, strict=True):
+            watch.warm_up()
             with recorder.turn():
-                end = time.perf_counter() + seconds / _ROUNDS
-                while time.perf_counter() < end:
-                    measured.append(_stage_ms(pipeline, stream))
-    return [
-        (_summary(np.array(measured), pipeline.contract.input.batch).model_dump(), recorder.summary().model_dump())
-        for pipeline, measured, recorder in zip(pipelines, rows, recorders, strict=True)
-    ]
+                measured.append(watch.laps(seconds / _ROUNDS))
+    return Monitored(
+        busy_percent=bystanders.percent(),
+        timings=[_summary(laps, watch.contract.input.batch) for watch, laps in zip(watches, rounds, strict=True)],
+        telemetry=[recorder.summary() for recorder in recorders],
+    ).model_dump()
 
 
-def _frames(sources: list[Path]) -> Iterator[np.ndarray]:
-    for source in sources:
-        yield from VideoFile(source) if source.suffix.lower() in VIDEO_SUFFIXES else [read_image(source)]
-    if not sources:
-        random = np.random.default_rng(0)
-        yield from (scene(random, 720, 1280)[0] for _ in range(8))
-
-
-def _stage_ms(pipeline: Pipeline, stream: Iterator[np.ndarray]) -> list[float]:
-    frames = list(islice(stream, pipeline.contract.input.batch))
-    start = time.perf_counter()
-    placements = pipeline.prepare(frames)
-    prepared = time.perf_counter()
-    outputs = pipeline.backend.run()
-    inferred = time.perf_counter()
-    pipeline.finish(outputs, placements, DEFAULT_SCORE, DEFAULT_IOU)
-    return [1000 * (prepared - start), 1000 * (inferred - prepared), 1000 * (time.perf_counter() - inferred)]
-
-
-def _summary(stages: np.ndarray, batch: int) -> Timing:
-    total = Latency.of(stages.sum(axis=1))
+def _summary(rounds: list[np.ndarray], batch: int) -> Timing:
+    stages = np.concatenate(rounds)
+    totals = stages.sum(axis=1)
     before, during, after = (Latency.of(column) for column in stages.T)
+    bins, counts = np.unique(np.floor(np.log(totals) / np.log(BIN_RATIO)).astype(int), return_counts=True)
     return Timing(
         runs=len(stages),
-        fps=1000 * batch / total.mean,
-        total=total,
+        fps=1000 * batch / totals.mean(),
+        total=Latency.of(totals),
         preprocess=before,
         inference=during,
         postprocess=after,
+        rounds=[float(np.median(laps.sum(axis=1))) for laps in rounds],
+        histogram=dict(zip(bins.tolist(), counts.tolist(), strict=True)),
     )

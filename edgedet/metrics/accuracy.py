@@ -1,20 +1,26 @@
 """What an evaluation gives. Every figure is in points, from 0 to 100, or None where there are no objects."""
 
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from edgedet.core.schema import Schema
+from edgedet.data.dataset import Sample
 
 Protocol = Literal["coco", "visdrone"]
 
 EVALUATION_SCORE = 0.001
 WORKING_MAP50 = 20.0  # below this a model is too weak for parity to mean anything
 MOST_DETECTIONS = 500  # kept per image, best first
+MOST_PER_CLASS = 100  # of those, COCO's protocol scores this many of each class
 
 
 class ClassAccuracy(Schema):
     objects: int
     map: float | None
     map50: float | None
+    ar: float | None = None
 
 
 class Accuracy(Schema):
@@ -22,6 +28,7 @@ class Accuracy(Schema):
     detection_cap: str
     images: int
     objects: int
+    objects_over_cap: int = 0  # those that even a perfect model would miss, for the detection cap
     map: float | None
     map50: float | None
     map75: float | None
@@ -38,3 +45,9 @@ class Accuracy(Schema):
     def drop_to(self, other: "Accuracy") -> float:
         """The points of mAP that `other` loses against this."""
         return (self.map or 0) - (other.map or 0)
+
+
+def beyond_cap(samples: Sequence[Sample], per_class: int) -> int:
+    """How many objects cannot be found when each image keeps `MOST_DETECTIONS`, and `per_class` of each class."""
+    counts = (np.bincount(s.class_ids[~s.crowd]) for s in samples if len(s.class_ids) > per_class)
+    return int(sum(count.sum() - min(np.minimum(count, per_class).sum(), MOST_DETECTIONS) for count in counts))

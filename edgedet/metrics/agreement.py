@@ -1,9 +1,18 @@
-"""How far two models' detections of one image differ, with no need of labels."""
+"""How far two models' detections differ, with no need of labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.detections import Detections
+from edgedet.core.schema import Schema
+from edgedet.core.thresholds import DEFAULT_SCORE
+from edgedet.metrics.bootstrap import RESAMPLES, Estimate, draw, ratio, total
+
+_SAME_BOX = 0.5
+FAINTEST = 0.02  # the least score of a box that is paired
 
 
 def disagreement(reference: Detections, other: Detections) -> float:
@@ -17,3 +26,81 @@ def disagreement(reference: Detections, other: Detections) -> float:
     best = overlaps.max(axis=1)
     scores = other.scores[overlaps.argmax(axis=1)] * (best > 0)
     return float(np.mean(np.abs(reference.scores - scores) + reference.scores * (1 - best)))
+
+
+class Agreement(Schema):
+    """Of the boxes that two models report at the working threshold. Two are the same if they overlap by half."""
+
+    images: int
+    reference_boxes: int
+    boxes: int
+    shared: int
+    kept: Estimate  # percent of the reference's boxes that the other model reports too
+    confirmed: Estimate  # percent of the other model's boxes that the reference reports too
+    overlap: Estimate  # the mean IoU of those that both report, in percent
+    score_shift: Estimate  # points, from 0 to 100: the mean change in score of the boxes that either reports
+
+
+class Pairs(NamedTuple):
+    """One image's sums."""
+
+    reference_boxes: int
+    boxes: int
+    shared: int
+    overlap: float
+    shifted: int
+    shift: float
+
+    @property
+    def discord(self) -> float:
+        """The boxes that only one model reports, plus the IoU that the rest lose."""
+        return self.reference_boxes + self.boxes - self.shared - self.overlap
+
+
+def pair(reference: Detections, other: Detections) -> Pairs:
+    """Pairs boxes greedily: first those that both report, then by overlap.
+
+    A box just under the threshold still pairs with one over it, or the mean shift would leave out the worst.
+    """
+    first, second = (found[found.scores > FAINTEST] for found in (reference, other))
+    first_reports, second_reports = first.scores > DEFAULT_SCORE, second.scores > DEFAULT_SCORE
+    overlaps = boxes.iou(first.xyxy, second.xyxy) * (first.class_ids[:, None] == second.class_ids)
+    reporting = first_reports[:, None].astype(int) + second_reports
+    rows, columns = ((overlaps >= _SAME_BOX) & (reporting > 0)).nonzero()
+    order = np.argsort(-(overlaps + reporting)[rows, columns], kind="stable")
+    partners: dict[int, int] = {}
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in partners and column not in partners.values():
+            partners[row] = column
+    rows, columns = np.array(list(partners.items()), int).reshape(-1, 2).T
+    both = reporting[rows, columns] == 2
+    return Pairs(
+        reference_boxes=int(first_reports.sum()),
+        boxes=int(second_reports.sum()),
+        shared=int(both.sum()),
+        overlap=float(overlaps[rows, columns][both].sum()),
+        shifted=len(rows),
+        shift=float((second.scores[columns] - first.scores[rows]).sum()),
+    )
+
+
+def agreement(pairs: Sequence[Pairs], runs: int | None = None, resamples: int = RESAMPLES) -> Agreement:
+    """Neighbouring frames of a video are alike, so they are resampled together, in this many `runs`."""
+    parts = np.array_split(np.array(pairs, float), min(runs or len(pairs), len(pairs)))
+    sums = np.array([part.sum(axis=0) for part in parts]).T
+    own, series = Pairs(*sums), Pairs(*total(sums, draw(len(parts), resamples)))
+
+    def percent(above: str, below: str) -> Estimate:
+        shares = ratio(getattr(series, above), getattr(series, below))
+        return Estimate.of(100 * shares, int(np.count_nonzero(getattr(own, below))))
+
+    return Agreement(
+        images=len(pairs),
+        reference_boxes=sum(image.reference_boxes for image in pairs),
+        boxes=sum(image.boxes for image in pairs),
+        shared=sum(image.shared for image in pairs),
+        kept=percent("shared", "reference_boxes"),
+        confirmed=percent("shared", "boxes"),
+        overlap=percent("overlap", "shared"),
+        score_shift=percent("shift", "shifted"),
+    )

@@ -1,22 +1,20 @@
 """Judges a compressed model against an accuracy budget on a small split, allowing for sampling noise."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgedet.core.detections import Detections
-from edgedet.core.thresholds import DEFAULT_SCORE
 from edgedet.data.dataset import Sample
-from edgedet.metrics.coco import coco_accuracy
-from edgedet.metrics.matching import HIT, match
+from edgedet.metrics.bootstrap import draw, standard_error
+from edgedet.metrics.tally import Tally
 
 _MAP = "mAP"
+_GUARDS = {"small-object AP": "map_small", "recall": "recall"}
 _GUARD_BUDGETS = 2  # a part of the data may lose twice what the whole may
 _LEAST_OBJECTS = 20  # for a part to be guarded
-_SMALL_AREA = 32**2
-_RESAMPLES = 40
-_Drops = Callable[[np.ndarray], dict[str, float]]  # from a choice of images to what each figure lost on them
+_RESAMPLES = 200  # enough for a standard error
 
 
 @dataclass(frozen=True)
@@ -40,49 +38,27 @@ class Budget:
         max_drop: float,
     ) -> None:
         self.samples, self.max_drop = samples, max_drop
-        self._baseline, self._class_names = baseline, class_names
+        self._class_names, self._weights = class_names, draw(len(samples), _RESAMPLES)
+        self._baseline = self._series(baseline)
 
     def judge(self, found: Sequence[Detections]) -> Verdict:
-        drops = self._comparison(found)
-        observed = drops(np.arange(len(self.samples)))
-        limits = {name: self.max_drop * (1 if name == _MAP else _GUARD_BUDGETS) for name in observed}
-        suspects = [name for name, drop in observed.items() if drop > limits[name]]
-        errors = self._standard_errors(drops) if suspects else {}
-        for name in suspects:
-            if observed[name] - errors.get(name, 0) * (1 if name == _MAP else 2) > limits[name]:
-                return Verdict(observed[_MAP], f"{name} fell by {observed[name]:.1f} points")
-        return Verdict(observed[_MAP], None)
+        drops = {name: self._baseline[name] - series for name, series in self._series(found).items()}
+        overall = float(drops[_MAP][0])
+        for name, series in drops.items():
+            errors, budgets = (1, 1) if name == _MAP else (2, _GUARD_BUDGETS)
+            if series[0] - errors * standard_error(series) > budgets * self.max_drop:
+                return Verdict(overall, f"{name} fell by {series[0]:.1f} points")
+        return Verdict(overall, None)
 
     def noise(self, found: Sequence[Detections]) -> float:
         """The standard error of the drop in mAP."""
-        return self._standard_errors(self._comparison(found))[_MAP]
+        return standard_error(self._baseline[_MAP] - self._series(found)[_MAP])
 
-    def _comparison(self, found: Sequence[Detections]) -> _Drops:
-        hits = [self._hits(detections) for detections in (self._baseline, found)]
-
-        def drops(rows: np.ndarray) -> dict[str, float]:
-            before, after = self._figures(self._baseline, hits[0], rows), self._figures(found, hits[1], rows)
-            return {name: before[name] - after[name] for name in before}
-
-        return drops
-
-    def _standard_errors(self, drops: _Drops) -> dict[str, float]:
-        random, count = np.random.default_rng(0), len(self.samples)
-        resampled = [drops(random.integers(count, size=count)) for _ in range(_RESAMPLES)]
-        names = {name for figures in resampled for name in figures}
-        return {name: float(np.std([figures[name] for figures in resampled if name in figures])) for name in names}
-
-    def _hits(self, found: Sequence[Detections]) -> np.ndarray:
-        pairs = zip(self.samples, found, strict=True)
-        return np.array([(match(s, d[d.scores > DEFAULT_SCORE])[:, 0] == HIT).sum() for s, d in pairs])
-
-    def _figures(self, found: Sequence[Detections], hits: np.ndarray, rows: np.ndarray) -> dict[str, float]:
-        samples = [self.samples[row] for row in rows]
-        accuracy = coco_accuracy(samples, [found[row] for row in rows], self._class_names)
-        small = sum(int((sample.areas[~sample.crowd] < _SMALL_AREA).sum()) for sample in samples)
-        guards = [
-            ("small-object AP", accuracy.map_small, small),
-            ("recall", 100 * hits[rows].sum() / max(1, accuracy.objects), accuracy.objects),
-            *((f"AP of '{name}'", result.map, result.objects) for name, result in accuracy.classes.items()),
-        ]
-        return {_MAP: accuracy.map or 0} | {name: value or 0 for name, value, n in guards if n >= _LEAST_OBJECTS}
+    def _series(self, found: Sequence[Detections]) -> dict[str, np.ndarray]:
+        tally = Tally(self.samples, found, len(self._class_names))
+        figures = tally.figures(self._weights)
+        guards = [(name, figures.overall[key], tally.counts(key)) for name, key in _GUARDS.items()]
+        for class_id, own in figures.classes.items():
+            guards.append((f"AP of '{self._class_names[class_id]}'", own["map"], tally.objects[class_id, 0]))
+        guarded = {name: series for name, series, objects in guards if objects.sum() >= _LEAST_OBJECTS}
+        return {_MAP: np.nan_to_num(figures.overall["map"])} | guarded

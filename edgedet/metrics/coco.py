@@ -9,9 +9,9 @@ import numpy as np
 from edgedet.core import boxes
 from edgedet.core.detections import Detections
 from edgedet.data.dataset import Sample
-from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy
+from edgedet.metrics.accuracy import MOST_DETECTIONS, MOST_PER_CLASS, Accuracy, ClassAccuracy, beyond_cap
 
-_CAPS = (1, 10, 100)
+_CAPS = (1, 10, MOST_PER_CLASS)
 
 
 def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_names: Sequence[str]) -> Accuracy:
@@ -29,9 +29,10 @@ def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_
     objects = np.bincount(np.concatenate([s.class_ids[~s.crowd] for s in samples]), minlength=len(class_names))
     return Accuracy(
         protocol="coco",
-        detection_cap=f"{_CAPS[-1]} per class, of each image's best {MOST_DETECTIONS}",
+        detection_cap=f"{MOST_PER_CLASS} per class, of each image's best {MOST_DETECTIONS}",
         images=len(samples),
         objects=int(objects.sum()),
+        objects_over_cap=beyond_cap(samples, MOST_PER_CLASS),
         map=_points(precision[..., 0]),
         map50=_points(precision[0, ..., 0]),
         map75=_points(precision[5, ..., 0]),
@@ -48,6 +49,7 @@ def coco_accuracy(samples: Sequence[Sample], found: Sequence[Detections], class_
                 objects=int(objects[index]),
                 map=_points(precision[:, :, index, 0]),
                 map50=_points(precision[0, :, index, 0]),
+                ar=_points(recall[:, index, 0, -1]),
             )
             for index, name in enumerate(class_names)
         },

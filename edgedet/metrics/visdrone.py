@@ -1,6 +1,7 @@
 """The VisDrone-DET challenge's average precision and recall."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from edgedet.core import boxes
 from edgedet.core.detections import Detections
 from edgedet.data.dataset import Sample
-from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy
+from edgedet.metrics.accuracy import MOST_DETECTIONS, Accuracy, ClassAccuracy, beyond_cap
 from edgedet.metrics.matching import EXCUSED, HIT, IOU_THRESHOLDS, match
 
 _CAPS = (1, 10, 100, MOST_DETECTIONS)
@@ -24,7 +25,7 @@ def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], cl
         objects += np.bincount(truth.class_ids[~truth.crowd], minlength=len(objects))
         weights[np.unique(truth.class_ids)] += 1
         kept.append(scored)
-        outcomes.append(match(truth, scored))
+        outcomes.append(match(replace(truth, ignore_xyxy=truth.ignore_xyxy[:0]), scored))
         ranks.append(np.arange(len(scored)))
     everything = Detections.join(kept)
     order = np.argsort(-everything.scores, kind="stable")
@@ -51,16 +52,19 @@ def visdrone_accuracy(samples: Sequence[Sample], found: Sequence[Detections], cl
         detection_cap=f"each image's best {MOST_DETECTIONS}",
         images=len(samples),
         objects=int(objects.sum()),
+        objects_over_cap=beyond_cap(samples, MOST_DETECTIONS),
         map=points(precision.mean(axis=1)),
         map50=points(precision[:, 0]),
         map75=points(precision[:, 5]),
         ar=points(recall[:, -1]),
         ar_by_cap={cap: points(recall[:, index]) for index, cap in enumerate(_CAPS)},
         classes={
-            name: ClassAccuracy(
-                objects=count, map=100 * row.mean() if count else None, map50=100 * row[0] if count else None
+            name: ClassAccuracy(objects=count, map=100 * row.mean(), map50=100 * row[0], ar=100 * found_share)
+            if count
+            else ClassAccuracy(objects=0, map=None, map50=None)
+            for name, count, row, found_share in zip(
+                class_names, objects.tolist(), precision, recall[:, -1], strict=True
             )
-            for name, count, row in zip(class_names, objects.tolist(), precision, strict=True)
         },
     )
 

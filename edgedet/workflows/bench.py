@@ -1,42 +1,53 @@
-"""`edgedet bench` and `edgedet report`."""
+"""`edgedet bench` on this machine."""
 
+import shlex
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
+from edgedet.bench.disturbances import disturbances
+from edgedet.bench.entry import Entry
+from edgedet.bench.gates import gated, unlike
+from edgedet.bench.labelled import Findings, compare_on_labels
 from edgedet.bench.machine import this_machine
-from edgedet.bench.parity import stage_accuracies
-from edgedet.bench.report import render_report
-from edgedet.bench.result import RESULT, BenchResult, DatasetInfo, VariantResult, read_result
-from edgedet.bench.scoring import sample_sheet, score
-from edgedet.bench.simulation import joint_verdict, simulated_accuracies
-from edgedet.bench.timing import MOST_FRAMES, monitor_variants
+from edgedet.bench.options import BenchOptions
+from edgedet.bench.report import FORMATS, render_report
+from edgedet.bench.result import RESULT, BenchResult, DatasetInfo, VariantResult
+from edgedet.bench.simulation import Opener, simulators
+from edgedet.bench.soak import soak
+from edgedet.bench.startup import cold_start
+from edgedet.bench.stopwatch import MOST_FRAMES, load_frames
+from edgedet.bench.throughput import pipelined_fps
+from edgedet.bench.timing import monitor
+from edgedet.bench.unlabelled import compare_without_labels
 from edgedet.core.bundle import Bundle
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import check_output, check_output_file, staged_folder, write_text
-from edgedet.core.images import list_files
+from edgedet.core.files import check_output, staged_folder, write_text
 from edgedet.core.progress import note
 from edgedet.data.dataset import Dataset
-from edgedet.runtime.variants import fastest_of, open_variant, usable_variants
+from edgedet.data.frames import media_files
+from edgedet.metrics.agreement import Agreement
+from edgedet.runtime.variants import fastest_of, usable_variants
 from edgedet.workflows.runs import samples_digest
 
 REPORT = "report.html"
 _SECONDS = 2.0  # per variant
+_DEFAULTS = BenchOptions()
 
 
 def bench(
-    path: Path,
+    bundle: Bundle,
     dataset: Dataset | None,
     source: Path | None,
-    out: Path | None,
+    options: BenchOptions,
+    baseline: BenchResult | None = None,
+    out: Path | None = None,
     overwrite: bool = False,
-    backend: str | None = None,
-    precision: str | None = None,
 ) -> BenchResult:
-    """Measure every variant that this machine can run, and write the result and its report if `out` is given."""
+    """Measure every variant that this machine can run, and write the result and its reports if `out` is given."""
     if out:
-        check_output(out, overwrite, RESULT)
-    result, page = measure(Bundle.open(path), dataset, source, (), backend, precision)
+        check_output(out, overwrite, REPORT)
+    result, page = measure(bundle, dataset, source, (), options, baseline)
     if out:
         with staged_folder(out) as folder:
             write_result(folder, result, page)
@@ -48,82 +59,136 @@ def measure(
     dataset: Dataset | None,
     source: Path | None,
     notes: Sequence[str] = (),
-    backend: str | None = None,
-    precision: str | None = None,
+    options: BenchOptions = _DEFAULTS,
+    baseline: BenchResult | None = None,
 ) -> tuple[BenchResult, str]:
     """A result and its HTML page."""
     manifest = bundle.manifest
     samples = dataset.for_model(manifest.contract.class_names).split("val") if dataset else []
-    usable = usable_variants(bundle, backend, precision)
-    taken = fastest_of(bundle, usable)
-    variants = [taken, *(variant for variant in usable if variant != taken)]
-    foreign = not backend and taken not in manifest.variants
-    if foreign:
-        targets = ", ".join(manifest.targets)
-        notes = [*notes, f"The times are of the float graph on this CPU, not of {targets}: run `edgedet bench` there."]
+    scored_on = DatasetInfo(name=dataset.name, digest=samples_digest(samples)) if dataset else None
     frames, described = _frames(source, dataset)
-    stages = stage_accuracies(bundle, samples) if samples else {}
-    note(f"Timing {', '.join(variant.name for variant in variants)}")
-    timings = monitor_variants([(bundle, variant) for variant in variants], frames, _SECONDS)
+    entries = _entries(bundle, options)
+    taken = entries[0].variant
+    machine = this_machine(entry.variant.backend for entry in entries)
+    if baseline and (reason := unlike(baseline, machine, described, scored_on)):
+        raise EdgedetError(f"the baseline is not comparable, as {reason}: measure it again in the same way")
+    simulated: dict[str, Opener] = {}
+    if not options.backend and taken not in manifest.variants:
+        stand_in = f"The times are of the float graph on this CPU, not of {', '.join(manifest.targets)}"
+        if options.max_latency_ms or options.min_fps or baseline:
+            raise EdgedetError(f"{stand_in}, so they cannot be gated: run `edgedet bench` there, or give --on")
+        notes, simulated = [*notes, f"{stand_in}: run `edgedet bench` there."], simulators(bundle, options.tile)
 
-    rows = []
-    for variant, (timing, telemetry) in zip(variants, timings, strict=True):
-        accuracy = score(open_variant(bundle, variant), samples) if samples else None
-        drop = next(iter(stages.values())).drop_to(accuracy) if accuracy else None
-        rows.append(
-            VariantResult(name=variant.name, latency_ms=timing, telemetry=telemetry, accuracy=accuracy, drop=drop)
-        )
-    simulated = simulated_accuracies(bundle, samples) if foreign and samples else {}
-    within, sentence = None, f"{taken.name} was timed but not scored: give --data for its accuracy."
-    if rows[0].accuracy:
-        within, sentence = joint_verdict(stages, simulated or {taken.name: rows[0].accuracy}, manifest.max_drop)
+    note(f"Timing {', '.join(entry.variant.name for entry in entries)}")
+    speeds, busy_percent = _speeds(entries, frames)
+    variants = {entry.variant.name: entry.open for entry in entries} | simulated
+    deployed, max_drop = list(simulated or [taken.name]), manifest.max_drop if options.max_drop is None else options.max_drop
+    found = Findings(f"{taken.name} was timed but not scored: give --data for its accuracy.")
+    agreements: dict[str, Agreement] = {}
+    if source:
+        note(f"Comparing with the float graph on {described}")
+        agreements, found = compare_without_labels(bundle, source, variants, deployed, options)
+    if dataset:
+        note(f"Scoring {len(samples)} images")
+        found = compare_on_labels(bundle, dataset, variants, deployed, max_drop, options)
+    soaked = None
+    if options.duration:  # last, so that no fault in the data can cost its hours
+        note(f"Soaking {taken.name} for {options.duration:g} s")
+        soaked = soak(entries[0], frames, options.duration)
+
     result = BenchResult(
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        command=_command(bundle, dataset, source, options),
         model=manifest.name,
         bundle_digest=bundle.digest,
         input=manifest.contract.input,
+        tile=options.tile,
         origin=manifest.origin,
-        machine=this_machine(variant.backend for variant in variants),
+        machine=machine,
         frames=described,
-        dataset=DatasetInfo(name=dataset.name, digest=samples_digest(samples)) if dataset else None,
-        stages=stages,
-        variants=rows,
-        simulated=simulated,
-        max_drop=manifest.max_drop,
-        within_budget=within,
-        verdict=sentence,
+        busy_percent=busy_percent,
+        variants=[_scored(speed, found) for speed in speeds],
+        soak=soaked,
+        dataset=scored_on,
+        stages=found.stages,
+        simulated={name: found.accuracies[name] for name in simulated if dataset},
+        comparisons=found.comparisons,
+        agreements=agreements,
+        judged=found.judged,
+        losses=found.losses,
+        curves=found.curves,
+        pictures=found.pictures,
+        max_drop=max_drop,
+        within_budget=found.within_budget,
+        parity=found.parity,
+        verdict=found.verdict,
+        warnings=disturbances(speeds, busy_percent, soaked) + found.warnings,
         notes=[*notes, *manifest.notes],
     )
-    return result, render_report([result], sample_sheet(open_variant(bundle, taken), samples) if samples else None)
+    result = gated(result, options, baseline)
+    return result, render_report([result])
 
 
 def write_result(folder: Path, result: BenchResult, page: str) -> None:
     write_text(folder / RESULT, result.model_dump_json(indent=1))
+    write_reports(folder, [result], page)
+
+
+def write_reports(folder: Path, results: Sequence[BenchResult], page: str) -> None:
+    for suffix in (".md", ".csv"):
+        write_text((folder / REPORT).with_suffix(suffix), FORMATS[suffix].render(results))
     write_text(folder / REPORT, page)
 
 
-def report(results: Sequence[Path], out: Path, overwrite: bool = False) -> None:
-    """One page comparing stored results."""
-    check_output_file(out, overwrite, "<title>edgedet report")
-    write_text(out, render_report([_labelled(path) for path in results]))
+def _entries(bundle: Bundle, options: BenchOptions) -> list[Entry]:
+    """The variant that `Detector` takes comes first."""
+    usable = usable_variants(bundle, options.backend, options.precision)
+    taken = fastest_of(bundle, usable)
+    ordered = sorted(usable, key=lambda variant: variant != taken)
+    return [Entry(folder=str(bundle.folder), variant=v, threads=options.threads, tile=options.tile) for v in ordered]
 
 
-def _labelled(path: Path) -> BenchResult:
-    """Several results may be of one model on one machine, so each also shows where it was read from."""
-    result, place = read_result(path), path.resolve()
-    return result.model_copy(
-        update={"model": f"{result.model} ({place.parent.name if place.name == RESULT else place.stem})"}
-    )
+def _speeds(entries: Sequence[Entry], frames: Sequence[Path]) -> tuple[list[VariantResult], float | None]:
+    """The timing comes first, and leaves each compiled model in the cache for the cold start."""
+    monitored = monitor(entries, frames, _SECONDS)
+    pipelined, (frame,) = pipelined_fps(entries, frames, _SECONDS / 4), load_frames(frames, 1)
+    rows = []
+    for entry, timing, telemetry, fps in zip(entries, monitored.timings, monitored.telemetry, pipelined, strict=True):
+        seconds, peak_mib = cold_start(entry, frame)
+        rows.append(
+            VariantResult(
+                name=entry.variant.name,
+                latency_ms=timing,
+                telemetry=telemetry,
+                threads=entry.most_threads,
+                pipelined_fps=fps,
+                cold_start_s=seconds,
+                peak_memory_mib=peak_mib,
+                energy_mj=telemetry.watts and 1000 * telemetry.watts / timing.fps,
+            )
+        )
+    return rows, monitored.busy_percent
+
+
+def _scored(speed: VariantResult, found: Findings) -> VariantResult:
+    if not (accuracy := found.accuracies.get(speed.name)):
+        return speed
+    return speed.model_copy(update={"accuracy": accuracy, "drop": next(iter(found.stages.values())).drop_to(accuracy)})
 
 
 def _frames(source: Path | None, dataset: Dataset | None) -> tuple[list[Path], str]:
     """What to time on, and how to say it."""
     if source:
-        files = list_files(source) if source.is_dir() else [source]
-        if not files:
-            raise EdgedetError(f"{source} holds no images: give a video, an image or a folder of images")
-        return files, f"frames of {source.resolve().name}"
+        return media_files(source), f"frames of {source.resolve().name}"
     if dataset:
         files = [sample.path for sample in dataset.split("val")[:MOST_FRAMES]]
         return files, f"{len(files)} validation images of {dataset.name}"
     return [], "generated (synthetic) 720p frames, as no --source or --data was given"
+
+
+def _command(bundle: Bundle, dataset: Dataset | None, source: Path | None, options: BenchOptions) -> str:
+    """What repeats the measurement, with each path cut down to its name."""
+    words = ["edgedet", "bench", bundle.folder.resolve().name]
+    for option, path in (("--data", dataset and dataset.path), ("--source", source)):
+        words += [option, path.resolve().name] if path else []
+    return shlex.join(words + options.arguments())

@@ -1,0 +1,58 @@
+"""Notices what makes a timing unlike the machine's usual one: other work, throttling and drift."""
+
+import os
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgedet.bench.result import Soak, VariantResult
+from edgedet.core import host
+from edgedet.core.cores import usable_cores
+
+_BUSY_PERCENT = 10
+_LEAST_TICKS = 50  # Linux counts in hundredths of a second, so fewer say little
+_UNSTEADY = 1.3  # the slowest turn over the fastest
+_STEADY_RUNS = 20  # a turn needs this many, or its median depends on which frames it got
+_DRIFT_PERCENT = 10
+
+
+class Bystanders:
+    """Measures, from now on, the share of this process's cores that other processes and virtual machines take."""
+
+    def __init__(self) -> None:
+        self._ticks, self._own, self._start = _ticks(), time.process_time(), time.perf_counter()
+
+    def percent(self) -> float | None:
+        idle, whole = _ticks() - self._ticks
+        if whole < _LEAST_TICKS:
+            return None
+        own = (time.process_time() - self._own) / (time.perf_counter() - self._start) / usable_cores()
+        return round(100 * max(0.0, float(1 - idle / whole - own)), 1)
+
+
+def _ticks() -> np.ndarray:
+    """The idle and the whole time of the usable cores. Stolen time counts as busy."""
+    ticks = np.zeros(2)
+    for name, *fields in map(str.split, host.read("proc/stat").splitlines()):
+        if name.startswith("cpu") and name[3:] and int(name[3:]) in os.sched_getaffinity(0):
+            times = [int(field) for field in fields[:8]]
+            ticks += times[3] + times[4], sum(times)
+    return ticks
+
+
+def disturbances(variants: Sequence[VariantResult], busy_percent: float | None, soak: Soak | None) -> list[str]:
+    """A sentence on each."""
+    found = []
+    if busy_percent and busy_percent > _BUSY_PERCENT:
+        found.append(f"The machine was busy: other work took {busy_percent:.0f}% of its cores during the timing.")
+    sensed = [part.telemetry for part in variants] + [part.telemetry for part in (soak.windows if soak else ())]
+    if limits := sorted({limit for telemetry in sensed for limit in telemetry.throttling or ()}):
+        found.append(f"The machine was throttled by: {', '.join(limits)}.")
+    timing = variants[0].latency_ms
+    fastest, slowest = min(timing.rounds), max(timing.rounds)
+    if timing.runs >= _STEADY_RUNS * len(timing.rounds) and slowest > _UNSTEADY * fastest:
+        found.append(f"The machine's speed was unsteady: turns had medians from {fastest:.2f} to {slowest:.2f} ms.")
+    if soak and soak.drift_percent > _DRIFT_PERCENT:
+        found.append(f"The median latency rose by {soak.drift_percent:.0f}% during the soak.")
+    return found
