@@ -68,7 +68,7 @@ def compare_on_labels(
     resampler = Resampler(samples, names)
     resampled = {name: resampler.resample(each) for name, each in found.items()}
     source = resampled[stages[0]]
-    comparisons = {name: resampler.compare(source, resampled[name]) for name in variants}
+    comparisons = {name: resampler.compare(source, resampled[name]) for name in list(found)[1:]}
     verdicts = [parity_verdict(references, name, accuracies[name], comparisons[name], max_drop) for name in deployed]
     judged = min(deployed, key=lambda name: accuracies[name].map or 0)
     return Findings(

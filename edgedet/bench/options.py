@@ -1,7 +1,11 @@
 """What `edgedet bench` is asked to measure, and what it is asked to hold the result to."""
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from collections.abc import Mapping
+from typing import Any
 
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
+
+from edgedet.core.errors import EdgedetError
 from edgedet.core.schema import Schema
 from edgedet.core.tiles import SMALLEST_TILE
 
@@ -13,10 +17,10 @@ class BenchOptions(Schema):
 
     backend: str | None = None
     precision: str | None = None
-    threads: PositiveInt | None = None
-    tile: int | None = Field(None, ge=SMALLEST_TILE)
-    duration: float | None = Field(None, ge=1, le=_WEEK)
-    pictures: int = Field(4, ge=0, le=24)
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    tile: int | None = Field(default=None, ge=SMALLEST_TILE)
+    duration: float | None = Field(default=None, ge=1, le=_WEEK)
+    pictures: int = Field(default=4, ge=0, le=24)
     classes: str | None = None
     max_drop: NonNegativeFloat | None = None
     max_latency_ms: PositiveFloat | None = None
@@ -28,5 +32,19 @@ class BenchOptions(Schema):
         """Those that differ from the defaults, as on a command line."""
         words = []
         for name, value in self.model_dump(exclude_defaults=True).items():
-            words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
+            words += [_option(name), f"{value:g}" if isinstance(value, float) else str(value)]
         return words
+
+
+def read_options(given: Mapping[str, Any]) -> BenchOptions:
+    """From a command's arguments by name, of which some are not options of the measurement."""
+    try:
+        return BenchOptions(**{name: given[name] for name in BenchOptions.model_fields})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        remedy = problem["msg"].replace("Input should be", "it must be")
+        raise EdgedetError(f"{_option(str(problem['loc'][0]))} is {problem['input']}: {remedy}") from None
+
+
+def _option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

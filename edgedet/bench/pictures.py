@@ -11,7 +11,7 @@ from edgedet.bench.result import Box, Picture
 from edgedet.core.detections import Detections
 from edgedet.core.images import read_image
 from edgedet.core.thresholds import DEFAULT_SCORE
-from edgedet.metrics.agreement import pair
+from edgedet.metrics.agreement import pair, partners
 
 _LONG_SIDE = 640
 _QUALITY = 70
@@ -24,13 +24,14 @@ def worst_pictures(
     pictures = []
     for row in sorted(range(len(images)), key=lambda row: (-pairs[row].discord, -pairs[row].boxes))[:count]:
         image = read_image(images[row])
+        first, second = (found[found.scores > DEFAULT_SCORE] for found in (before[row], after[row]))
+        first_shared, second_shared, _ = partners(first, second)
         pictures.append(
             Picture(
                 name=images[row].name.encode(errors="replace").decode(),
                 jpeg=_thumbnail(image),
-                shared=pairs[row].shared,
-                before=_boxes(before[row], image, names),
-                after=_boxes(after[row], image, names),
+                before=_boxes(first, first_shared, image, names),
+                after=_boxes(second, second_shared, image, names),
             )
         )
     return pictures
@@ -44,9 +45,14 @@ def _thumbnail(image: np.ndarray) -> str:
     return base64.b64encode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1].tobytes()).decode()
 
 
-def _boxes(found: Detections, image: np.ndarray, names: Sequence[str]) -> list[Box]:
+def _boxes(found: Detections, shared: np.ndarray, image: np.ndarray, names: Sequence[str]) -> list[Box]:
     sides = np.tile(image.shape[1::-1], 2)
     return [
-        Box(name=names[class_id], score=round(score, 2), xyxy=(100 * xyxy / sides).round(2).tolist())
-        for xyxy, score, class_id in found[found.scores > DEFAULT_SCORE]
+        Box(
+            name=names[class_id],
+            score=round(score, 2),
+            xyxy=(100 * xyxy / sides).round(2).tolist(),
+            alone=row not in shared,
+        )
+        for row, (xyxy, score, class_id) in enumerate(found)
     ]

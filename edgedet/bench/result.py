@@ -62,7 +62,7 @@ class Telemetry(Schema):
     @property
     def watts(self) -> float | None:
         """The whole board's power, or else that of the processors that have a sensor."""
-        return self.power_w and self.power_w.get("board", sum(self.power_w.values())) or None
+        return (self.power_w and self.power_w.get("board", sum(self.power_w.values()))) or None
 
     def described(self) -> dict[str, str]:
         """Each quantity in a few words, by heading."""
@@ -129,12 +129,12 @@ class Box(Schema):
     name: str
     score: float
     xyxy: tuple[float, float, float, float]  # in percent of the picture's sides
+    alone: bool  # whether the other model does not report it
 
 
 class Picture(Schema):
     name: str
     jpeg: str = Field(pattern=r"^[A-Za-z0-9+/=]+$")  # base64
-    shared: int  # boxes that both models report
     before: list[Box]
     after: list[Box]
 
@@ -191,7 +191,9 @@ class BenchResult(Schema):
     soak: Soak | None = None
     parity: Parity | None = None  # by the interval; None where parity is unmeasured or means nothing
     judged: str | None = None  # the variant that `losses`, `curves` and `pictures` are of
-    comparisons: dict[str, Comparison] = Field(default_factory=dict)  # by variant, against the first stage
+    comparisons: dict[str, Comparison] = Field(
+        default_factory=dict
+    )  # of each later stage and each variant, with the first
     agreements: dict[str, Agreement] = Field(default_factory=dict)  # by variant, on the unlabelled source
     losses: list[Loss] = Field(default_factory=list)
     curves: list[Curve] = Field(default_factory=list)

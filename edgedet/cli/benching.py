@@ -1,5 +1,6 @@
 """The commands that measure a bundle and report on it."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,67 +9,100 @@ from typer import Argument, Option
 from edgedet.cli import options as o
 from edgedet.cli import output
 from edgedet.cli.output import Document
+from edgedet.core.errors import EdgedetError
+
+_PAGE = Path("report.html")
 
 
 def bench(
     bundle: o.BundlePath,
     data: o.OptionalData = None,
-    source: Annotated[Path | None, Option(help="A video or images to time on. Default: the data's images.")] = None,
+    source: Annotated[
+        Path | None, Option(help="A video or images, to time on and to compare with the float graph. No labels needed.")
+    ] = None,
     classes: o.Classes = None,
-    out: Annotated[Path | None, Option(help="A folder for result.json and report.html.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for result.json and the reports.")] = None,
     backend: Annotated[str | None, Option(help="Measure only this back end.")] = None,
     precision: Annotated[str | None, Option(help="Measure only this precision.")] = None,
+    threads: Annotated[int | None, Option(help="The most CPU threads for inference. Default: the bundle's.")] = None,
+    tile: o.Tile = None,
+    duration: Annotated[float | None, Option(metavar="SECONDS", help="Also soak the deployed variant.")] = None,
+    pictures: Annotated[int, Option(help="How many images the result carries; 0 keeps yours out of it.")] = 4,
+    max_latency_ms: Annotated[float | None, Option(help="Gate: the highest median latency.")] = None,
+    min_fps: Annotated[float | None, Option(help="Gate: the lowest FPS of one stream.")] = None,
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="Gate: the mAP lost must be shown to be within this.")
+    ] = None,
+    baseline: Annotated[Path | None, Option(metavar="RESULT", help="Gate: no worse than this earlier result.")] = None,
+    baseline_slowdown: Annotated[float, Option(metavar="PERCENT", help="How much slower it may be.")] = 10,
+    baseline_drop: Annotated[float, Option(metavar="POINTS", help="How much mAP it may lose.")] = 0.5,
+    on: Annotated[list[str] | None, Option(metavar="USER@HOST", help="Measure there, over ssh. Repeatable.")] = None,
+    remote_edgedet: Annotated[str, Option(metavar="PATH", help="The edgedet program on those hosts.")] = "edgedet",
+    ssh_config: Annotated[Path | None, Option(help="An ssh configuration file in place of your own.")] = None,
+    serve: Annotated[bool, Option("--serve", hidden=True)] = False,  # the far end of --on
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Measure a bundle's latency, FPS and mAP parity on this machine."""
-    from edgedet.workflows.bench import REPORT, bench
+    """Measure a bundle's latency, FPS and parity, here or on other machines."""
+    given = locals()
+    from edgedet.bench.options import read_options
+    from edgedet.bench.result import read_result
+    from edgedet.core.bundle import Bundle
+    from edgedet.workflows import bench, fleet
 
-    def show(result: Document) -> None:
-        show_bench(result)
+    def show(document: Document) -> None:
+        for result in document.get("results", [document]):
+            show_bench(result)
+            print()
         if out:
-            print(f"Report: {out / REPORT}")
+            print(f"Report: {out / bench.REPORT}")
 
-    result = bench(bundle, o.dataset_of(data, classes) if data else None, source, out, overwrite, backend, precision)
-    output.finish(result.model_dump(mode="json"), as_json, show, missed=result.within_budget is False)
+    if serve:
+        print(f"\n{fleet.serve(bundle).model_dump_json()}")
+        return
+    options = read_options(given)
+    if max_drop is not None and not data:
+        raise EdgedetError("--max-drop needs labelled images to measure the drop on: give --data")
+    inputs = Bundle.open(bundle), o.dataset_of(data, classes) if data else None, source, options
+    if not on:
+        result = bench.bench(*inputs, read_result(baseline) if baseline else None, out, overwrite)
+        output.finish(result.model_dump(mode="json"), as_json, show, missed=result.missed)
+        return
+    outcome = fleet.bench_fleet(fleet.Fleet(on, remote_edgedet, ssh_config), *inputs, baseline, out, overwrite)
+    if outcome.results:
+        document = {"results": [r.model_dump(mode="json") for r in outcome.results], "failures": outcome.failures}
+        output.finish(document, as_json, show, missed=not outcome.failures and any(r.missed for r in outcome.results))
+    if problems := [f"{address}: {problem}" for address, problem in outcome.failures.items()]:
+        for problem in problems[1:]:
+            print("error:", problem, file=sys.stderr)
+        raise EdgedetError(problems[0])
 
 
 def report(
     results: Annotated[list[Path], Argument(help="result.json files, or the folders that hold them.")],
-    out: o.Out = Path("report.html"),
+    out: Annotated[
+        list[Path] | None, Option(help="A .html, .md, .csv or .json file. Repeatable. Default: report.html.")
+    ] = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write one page comparing bench results."""
-    from edgedet.workflows.bench import report
+    """Write one report comparing bench results."""
+    from edgedet.workflows.report import report
 
-    report(results, out, overwrite)
-    output.finish({"report": str(out)}, as_json, lambda _: print(f"Report: {out}"))
+    outs = out or [_PAGE]
+    report(results, outs, overwrite)
+    output.finish({"report": str(outs[0])}, as_json, lambda _: print("Report:", *outs))
 
 
-def show_bench(result: Document) -> None:
-    from edgedet.bench.result import Machine, Telemetry
+def show_bench(stored: Document) -> None:
+    """The verdict comes last, where a terminal leaves it in view."""
+    from edgedet.bench.report import summary
+    from edgedet.bench.result import BenchResult
 
-    print(f"{result['model']} on {Machine(**result['machine']).title}: milliseconds on {result['frames']}\n")
-    rows = []
-    for variant in result["variants"]:
-        timing = variant["latency_ms"]
-        stages = [timing[stage]["p50"] for stage in ("preprocess", "inference", "postprocess")]
-        rows.append(
-            [
-                variant["name"],
-                *(timing["total"][key] for key in ("p50", "p90", "p99")),
-                round(timing["fps"]),
-                *stages,
-            ]
-        )
-    output.table(["Variant", "p50", "p90", "p99", "FPS", "Pre", "Inference", "Post"], rows, digits=2)
-    sensed = {variant["name"]: Telemetry(**variant["telemetry"]).described() for variant in result["variants"]}
-    if all(words == Telemetry().described() for words in sensed.values()):
-        print("Power, temperature, clocks and throttling: unavailable\n")
-    else:
-        output.table(["Variant", *Telemetry().described()], ([name, *words.values()] for name, words in sensed.items()))
-    if result["stages"]:
-        measured = {variant["name"]: variant["accuracy"] for variant in result["variants"]}
-        output.show_accuracies(result["stages"] | measured | result["simulated"])
-    print(*result["notes"], result["verdict"], sep="\n")
+    result = BenchResult(**stored)
+    print(summary.title(result), end="\n\n")
+    for table in summary.tables(result, brief=True):
+        print(f"{table.title}. {table.caption}" if table.rows else table.caption, end="\n\n")
+        if table.rows:
+            output.table(table.headings, table.rows)
+    print(*summary.remarks(result), f"{summary.headline(result).words}. {result.verdict}", sep="\n")

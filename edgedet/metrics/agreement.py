@@ -57,28 +57,30 @@ class Pairs(NamedTuple):
         return self.reference_boxes + self.boxes - self.shared - self.overlap
 
 
-def pair(reference: Detections, other: Detections) -> Pairs:
-    """Pairs boxes greedily: first those that both report, then by overlap.
-
-    A box just under the threshold still pairs with one over it, or the mean shift would leave out the worst.
-    """
-    first, second = (found[found.scores > FAINTEST] for found in (reference, other))
-    first_reports, second_reports = first.scores > DEFAULT_SCORE, second.scores > DEFAULT_SCORE
+def partners(first: Detections, second: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows in each of the boxes that are the same, and their IoU. Those that both report are paired first."""
     overlaps = boxes.iou(first.xyxy, second.xyxy) * (first.class_ids[:, None] == second.class_ids)
-    reporting = first_reports[:, None].astype(int) + second_reports
+    reporting = (first.scores[:, None] > DEFAULT_SCORE).astype(int) + (second.scores > DEFAULT_SCORE)
     rows, columns = ((overlaps >= _SAME_BOX) & (reporting > 0)).nonzero()
     order = np.argsort(-(overlaps + reporting)[rows, columns], kind="stable")
-    partners: dict[int, int] = {}
+    paired: dict[int, int] = {}
     for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-        if row not in partners and column not in partners.values():
-            partners[row] = column
-    rows, columns = np.array(list(partners.items()), int).reshape(-1, 2).T
-    both = reporting[rows, columns] == 2
+        if row not in paired and column not in paired.values():
+            paired[row] = column
+    rows, columns = np.array(list(paired.items()), int).reshape(-1, 2).T
+    return rows, columns, overlaps[rows, columns]
+
+
+def pair(reference: Detections, other: Detections) -> Pairs:
+    """A box under the threshold still pairs with one over it, or the mean shift would leave out the worst."""
+    first, second = (found[found.scores > FAINTEST] for found in (reference, other))
+    rows, columns, overlaps = partners(first, second)
+    both = (first.scores[rows] > DEFAULT_SCORE) & (second.scores[columns] > DEFAULT_SCORE)
     return Pairs(
-        reference_boxes=int(first_reports.sum()),
-        boxes=int(second_reports.sum()),
+        reference_boxes=int((first.scores > DEFAULT_SCORE).sum()),
+        boxes=int((second.scores > DEFAULT_SCORE).sum()),
         shared=int(both.sum()),
-        overlap=float(overlaps[rows, columns][both].sum()),
+        overlap=float(overlaps[both].sum()),
         shifted=len(rows),
         shift=float((second.scores[columns] - first.scores[rows]).sum()),
     )

@@ -11,7 +11,7 @@ from edgedet.bench.gates import gated, unlike
 from edgedet.bench.labelled import Findings, compare_on_labels
 from edgedet.bench.machine import this_machine
 from edgedet.bench.options import BenchOptions
-from edgedet.bench.report import FORMATS, render_report
+from edgedet.bench.report.formats import FORMATS, render_page
 from edgedet.bench.result import RESULT, BenchResult, DatasetInfo, VariantResult
 from edgedet.bench.simulation import Opener, simulators
 from edgedet.bench.soak import soak
@@ -82,7 +82,10 @@ def measure(
     note(f"Timing {', '.join(entry.variant.name for entry in entries)}")
     speeds, busy_percent = _speeds(entries, frames)
     variants = {entry.variant.name: entry.open for entry in entries} | simulated
-    deployed, max_drop = list(simulated or [taken.name]), manifest.max_drop if options.max_drop is None else options.max_drop
+    deployed, max_drop = (
+        list(simulated or [taken.name]),
+        manifest.max_drop if options.max_drop is None else options.max_drop,
+    )
     found = Findings(f"{taken.name} was timed but not scored: give --data for its accuracy.")
     agreements: dict[str, Agreement] = {}
     if source:
@@ -126,7 +129,7 @@ def measure(
         notes=[*notes, *manifest.notes],
     )
     result = gated(result, options, baseline)
-    return result, render_report([result])
+    return result, render_page([result])
 
 
 def write_result(folder: Path, result: BenchResult, page: str) -> None:

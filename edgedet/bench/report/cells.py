@@ -1,0 +1,53 @@
+"""A table that reads the same in a page, in Markdown and on a terminal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgedet.metrics.bootstrap import Estimate
+
+
+@dataclass(frozen=True)
+class Number:
+    """A formatted figure. Cells that are plain strings are text."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Row = list[str | Number]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    headings: Sequence[str]
+    rows: Sequence[Row]
+    changes: Sequence[Estimate] = ()  # one for each row, which a page draws
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [all(isinstance(cell, Number) for cell in column) for column in zip(*self.rows, strict=True)]
+
+
+def number(value: float | None, digits: int = 1) -> Number:
+    return Number("–" if value is None else f"{value:.{digits}f}")
+
+
+def rate(per_second: float | None) -> Number:
+    return number(per_second, 0 if (per_second or 0) >= 100 else 1)
+
+
+def signed(value: float | None, digits: int = 2) -> Number:
+    if value is None or not round(value, digits):
+        return number(value and 0.0, digits)
+    return Number(f"{value:+.{digits}f}".replace("-", "−"))
+
+
+def interval(estimate: Estimate, change: bool = True) -> Number:
+    if estimate.low is None:
+        return number(None)
+    show = signed if change else number
+    return Number(f"{show(estimate.low)} to {show(estimate.high)}")

@@ -1,0 +1,52 @@
+"""The table of report formats."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jinja2
+
+from edgedet.bench.report import charts, comparison_tables, parity_tables, speed_tables, summary
+from edgedet.bench.report.spreadsheet import LEADING_COLUMNS, render_csv
+from edgedet.bench.result import BenchResult
+
+
+class Format(NamedTuple):
+    render: Callable[[Sequence[BenchResult]], str]
+    signature: str  # text that every such report holds
+
+
+def _render(template: str, results: Sequence[BenchResult]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgedet.bench.report"),
+        autoescape=template.endswith(".html"),
+        finalize=_markdown_text if template.endswith(".md") else None,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        charts=charts, summary=summary, speed=speed_tables, parity=parity_tables, comparison=comparison_tables
+    )
+    return environment.get_template(template).render(results=results)
+
+
+def _markdown_text(value: object) -> str:
+    """Text that no Markdown reader takes for markup, wherever in a line it stands."""
+    return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", " ".join(str(value).split()))
+
+
+def _render_json(results: Sequence[BenchResult]) -> str:
+    return json.dumps({"edgedet_report": 1, "results": [r.model_dump(mode="json") for r in results]}, indent=1)
+
+
+render_page = partial(_render, "report.html")
+
+FORMATS = {
+    ".html": Format(render_page, "<title>edgedet report"),
+    ".md": Format(partial(_render, "report.md"), "# edgedet report"),
+    ".csv": Format(render_csv, ",".join(LEADING_COLUMNS)),
+    ".json": Format(_render_json, '"edgedet_report"'),
+}

@@ -1,0 +1,121 @@
+"""`edgedet bench --on`: both ends of a bench on other machines."""
+
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgedet import __version__
+from edgedet.bench.gates import gated
+from edgedet.bench.job import STORE, Job
+from edgedet.bench.options import BenchOptions
+from edgedet.bench.report.formats import render_page
+from edgedet.bench.result import RESULT, BenchResult, read_result
+from edgedet.bench.ssh import Host, MissingProgramError
+from edgedet.core.bundle import Bundle
+from edgedet.core.errors import EdgedetError
+from edgedet.core.files import check_output, staged_folder
+from edgedet.core.progress import note
+from edgedet.core.schema import validate_stored
+from edgedet.data.dataset import Dataset
+from edgedet.workflows.bench import REPORT, measure, write_reports, write_result
+
+
+@dataclass(frozen=True)
+class Fleet:
+    addresses: Sequence[str]
+    program: str = "edgedet"  # on the devices
+    ssh_config: Path | None = None
+
+
+@dataclass
+class Outcome:
+    results: list[BenchResult] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # by address
+
+
+def bench_fleet(
+    fleet: Fleet,
+    bundle: Bundle,
+    dataset: Dataset | None,
+    source: Path | None,
+    options: BenchOptions,
+    baseline: Path | None = None,
+    out: Path | None = None,
+    overwrite: bool = False,
+) -> Outcome:
+    """Bench on every host at once. `out` gets a folder for each that answered, and reports that compare them."""
+    hosts = [Host.parse(address, fleet.ssh_config) for address in dict.fromkeys(fleet.addresses)]
+    baselines = {host: read_result(_own(baseline, host.address)) for host in hosts if baseline}
+    if out:
+        check_output(out, overwrite, REPORT)
+    if dataset:
+        dataset.for_model(bundle.manifest.contract.class_names)  # refuse unlike classes before anything is copied
+    outcome = Outcome()
+    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(len(hosts)) as pool:
+        job = Job.pack(bundle, dataset, source, options, Path(store))
+        program = fleet.program.removeprefix("~/")  # quoted, it would not be expanded; and ssh starts at home
+        running = {host: pool.submit(_bench_on, host, program, job, Path(store)) for host in hosts}
+        for host, future in running.items():
+            try:
+                outcome.results.append(gated(future.result(), options, baselines.get(host)))
+            except EdgedetError as error:
+                outcome.failures[host.address] = str(error)
+    if out and outcome.results:
+        with staged_folder(out) as folder:
+            for result in outcome.results:
+                write_result(folder / _folder_name(result.label or ""), result, render_page([result]))
+            write_reports(folder, outcome.results, render_page(outcome.results))
+    return outcome
+
+
+def _folder_name(address: str) -> str:
+    return re.sub(r"[^\w.@-]", "_", address)
+
+
+def _own(baseline: Path, address: str) -> Path:
+    """A host's result in an earlier fleet's folder, or else the one result that was given."""
+    fleet = baseline.is_dir() and not (baseline / RESULT).exists()
+    return baseline / _folder_name(address) / RESULT if fleet else baseline
+
+
+def _bench_on(host: Host, program: str, job: Job, store: Path) -> BenchResult:
+    try:
+        version = host.run([program, "--version"])
+    except MissingProgramError:
+        raise EdgedetError(
+            f"ssh finds no {program} there: install edgedet {__version__} on it, and if that is in a virtual "
+            "environment give its path, such as --remote-edgedet .venv/bin/edgedet"
+        ) from None
+    if version != __version__:
+        raise EdgedetError(f"it has edgedet {version}, and this machine {__version__}: install the same on both")
+    host.run(["rsync", "--version"])
+    host.run(["mkdir", "-p", "-m", "700", STORE])
+    note(f"{host.address}: copied {host.mirror(store, STORE)} of {len(set(job.files.values()))} files; measuring")
+    answer = host.run([program, "bench", STORE, "--serve"], json.dumps(job.model_dump()))
+    try:
+        result = validate_stored(BenchResult, json.loads(answer), "its result")
+    except json.JSONDecodeError:
+        raise EdgedetError(f"it answered '{answer[:60]}', not with a result: check its login scripts") from None
+    return result.model_copy(update={"label": host.address})
+
+
+def serve(store: Path) -> BenchResult:
+    """On a device: run the job that comes on standard input."""
+    job = Job(**json.loads(sys.stdin.readline()))
+    threading.Thread(target=_stop_at_hang_up, daemon=True).start()
+    with tempfile.TemporaryDirectory(dir=store.resolve()) as folder:
+        return measure(*job.unpack(store, Path(folder)), options=job.options)[0]
+
+
+def _stop_at_hang_up() -> None:
+    """With no terminal, ssh sends no signal when the connection ends, and a soak would run on for nobody."""
+    os.read(0, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

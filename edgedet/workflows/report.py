@@ -1,0 +1,36 @@
+"""`edgedet report`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgedet.bench.report.formats import FORMATS
+from edgedet.bench.result import RESULT, BenchResult, read_result
+from edgedet.core.files import check_output_file, write_text
+
+
+def report(paths: Sequence[Path], outs: Sequence[Path], overwrite: bool = False) -> None:
+    """Compare stored results in each of `outs`. A suffix chooses the format, which is otherwise HTML."""
+    formats = {out: FORMATS.get(out.suffix.lower(), FORMATS[".html"]) for out in outs}
+    for out, form in formats.items():
+        check_output_file(out, overwrite, form.signature)
+    results = _labelled([file for path in paths for file in _files(path)])
+    for out, form in formats.items():
+        write_text(out, form.render(results))
+
+
+def _files(path: Path) -> list[Path]:
+    """A fleet's folder holds a folder for each host."""
+    inner = sorted(path.glob(f"*/{RESULT}")) if not (path / RESULT).exists() else []
+    return inner or [path]
+
+
+def _labelled(paths: Sequence[Path]) -> list[BenchResult]:
+    """Several results may be of one model on one machine, so each is named after its host or where it was read."""
+    results, seen = [], Counter[str]()
+    for path in paths:
+        result, place = read_result(path), path.resolve()
+        label = result.label or (place.parent.name if place.name == RESULT else place.name.removesuffix(".json"))
+        seen[label] += 1
+        results.append(result.model_copy(update={"label": label + (f" ({seen[label]})" if seen[label] > 1 else "")}))
+    return results
