@@ -46,7 +46,10 @@ def parity_verdict(
     if low >= -max_drop or high < -max_drop:
         return "pass" if within else "fail", f"{opening} of {max_drop:g}."
     reach, room = measured - low if within else high - measured, abs(measured + max_drop)
-    needed = source.images * (reach / max(room, 1e-6)) ** (1 if unseen else 2)
+    needed = source.images * (reach / max(room, 1e-6)) ** 2
+    if unseen:
+        doubt = f"with objects in only {comparison.images}, it could be out by another {unseen:.1f} points"
+        return "too few images", f"{opening} of {max_drop:g} as measured, but too few images to tell: {doubt}."
     advice = f"; about {_rounded_up(needed):,} might do" if needed < _MOST_SUGGESTED else ""
     return "too few images", f"{opening} of {max_drop:g} as measured, but too few images to tell{advice}."
 

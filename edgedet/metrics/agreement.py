@@ -94,7 +94,8 @@ def agreement(pairs: Sequence[Pairs], runs: int | None = None, resamples: int = 
 
     def percent(above: str, below: str) -> Estimate:
         shares = ratio(getattr(series, above), getattr(series, below))
-        return Estimate.of(100 * shares, int(np.count_nonzero(getattr(own, below))))
+        uniform = above == "shared" and shares[0] in (0, 1)  # every resample would agree, and claim a certainty
+        return Estimate.of(100 * shares, 0 if uniform else int(np.count_nonzero(getattr(own, below))))
 
     return Agreement(
         images=len(pairs),

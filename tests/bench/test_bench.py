@@ -1,56 +1,145 @@
 import json
-import re
+import shutil
 
 import pytest
 
-from edgedet.bench.result import Latency
+from edgedet.bench.labelled import compare_on_labels
+from edgedet.bench.options import BenchOptions
+from edgedet.bench.parity import float_pipeline, steps
+from edgedet.core.bundle import Bundle
+from edgedet.core.images import read_image
+from edgedet.core.video import VideoWriter
+from edgedet.data.formats import load_dataset
 from edgedet.data.synthetic import write_scenes
 
-
-@pytest.fixture(autouse=True)
-def brief_timing(monkeypatch):
-    monkeypatch.setattr("edgedet.workflows.bench._SECONDS", 0.05)
+ONE = ("--backend", "onnxruntime", "--precision", "int8")
 
 
-def test_percentiles_drop_no_outlier():
-    assert Latency.of([*range(100), 5050]).model_dump() == {
-        "p50": 50,
-        "p90": 90,
-        "p99": 99,
-        "max": 5050,
-        "mean": 10000 / 101,
-    }
-
-
-def test_parity_is_against_the_source_model_and_the_page_keeps_text_as_text(cli, bundle, trained, scenes, tmp_path):
-    result = cli("bench", bundle, "--data", scenes, "--out", tmp_path / "a", "--json").json
-    assert result == json.loads((tmp_path / "a/result.json").read_text())
+def test_parity_is_against_the_source_model(cli, result, bundle, trained, scenes):
     source, deployed = (cli("eval", model, "--data", scenes, "--json").json["map"] for model in (trained, bundle))
-    assert result["stages"]["source model"]["map"] == pytest.approx(source)
-    assert result["stages"]["float graph"]["map"] == pytest.approx(source, abs=0.01)
-    assert (len(result["variants"]), result["within_budget"]) == (4, True)
-    assert result["variants"][0]["drop"] == pytest.approx(source - deployed)
-    timing = result["variants"][0]["latency_ms"]
-    assert timing["total"]["mean"] == pytest.approx(
-        sum(timing[stage]["mean"] for stage in ("preprocess", "inference", "postprocess"))
-    )
-    page = (tmp_path / "a/report.html").read_text(encoding="utf-8")
-    assert f"{deployed:.1f}" in page and "data:image/jpeg" in page and not re.search("https?:", page)
-
-    other = json.loads(json.dumps(result).replace("disc", "<script>円</script>"))
-    other["dataset"]["digest"] = "another"
-    (tmp_path / "b.json").write_text(json.dumps(other))
-    assert cli("report", tmp_path / "a", tmp_path / "b.json", "--out", tmp_path / "both.html").status == 0
-    assert cli("report", tmp_path / "a", "--out", tmp_path / "b.json", "--overwrite").refused("not an output")
-    page = (tmp_path / "both.html").read_text(encoding="utf-8")
-    assert "&lt;script&gt;円" in page and "<script>" not in page and "scored on different data" in page
+    assert result.stages["source model"].map == pytest.approx(source)
+    assert result.stages["float graph"].map == pytest.approx(source, abs=0.01)
+    assert (len(result.variants), result.within_budget) == (4, True)
+    change = result.comparisons[result.variants[0].name].overall["map"]
+    assert result.variants[0].drop == pytest.approx(source - deployed) == pytest.approx(-change.value, abs=0.01)
+    assert change.low <= change.value <= change.high
+    assert [loss.cause for loss in result.losses] == ["export", "precision"]
+    assert sum(loss.map.value for loss in result.losses) == pytest.approx(change.value, abs=0.001)
+    curve = result.curves[0].after
+    assert sum(curve) / len(curve) == pytest.approx(result.variants[0].accuracy.map50, abs=0.1)
 
 
-def test_on_other_images_the_float_graph_is_the_reference(cli, bundle, tmp_path):
+def test_the_result_says_how_it_was_measured_and_holds_no_path(result, measured, bundle):
+    assert result.command == "edgedet bench bundle --data data.yaml --duration 1"
+    assert result.bundle_digest == Bundle.open(bundle).digest and result.soak.last.end_s >= 1
+    for variant in result.variants:
+        timing = variant.latency_ms
+        assert timing.total.mean == pytest.approx(
+            timing.preprocess.mean + timing.inference.mean + timing.postprocess.mean
+        )
+        assert sum(timing.histogram.values()) == timing.runs
+        assert min(variant.threads, variant.pipelined_fps, variant.cold_start_s) > 0
+        assert 20 < variant.peak_memory_mib < 400  # this process, with PyTorch, has more
+    for file in ("result.json", "report.html", "report.md", "report.csv"):
+        assert str(bundle.parent.parent) not in (measured / file).read_text(encoding="utf-8")
+
+
+def test_each_step_gets_its_cause():
+    built = ["dense model", "resized model", "pruned model", "float graph"]
+    assert [cause for cause, *_ in steps(built, "int8")] == ["input shape", "pruning", "export", "precision"]
+    assert list(steps(["source model", "trained shape", "float graph"], "int8")) == [
+        ("input shape", "trained shape", "source model"),
+        ("export", "source model", "float graph"),
+        ("precision", "float graph", "int8"),
+    ]
+
+
+def test_tiles_are_compared_with_the_float_graph_in_the_same_tiles(cli, bundle, scenes):
+    options = ["--data", scenes, "--backend", "onnxruntime", "--precision", "fp32", "--tile", 72, "--json"]
+    tiled = cli("bench", bundle, *options).json
+    assert (tiled["tile"], list(tiled["stages"]), tiled["parity"]) == (72, ["float graph"], "pass")
+    assert tiled["variants"][0]["accuracy"]["map"] == pytest.approx(cli("eval", bundle, *options).json["map"])
+    assert tiled["variants"][0]["drop"] == pytest.approx(0, abs=0.05)
+
+
+def test_a_video_with_no_labels_gives_agreement(cli, bundle, dataset, tmp_path):
+    writer = VideoWriter(tmp_path / "現場.mp4", 25)
+    for sample in dataset.split("val"):
+        writer.write(read_image(sample.path))
+    writer.close()
+    outcome = cli("bench", bundle, "--source", tmp_path / "現場.mp4", *ONE, "--out", tmp_path / "out", "--json")
+    assert outcome.json == json.loads((tmp_path / "out" / "result.json").read_text(encoding="utf-8"))
+    agreed = outcome.json["agreements"]["onnxruntime-int8"]
+    assert (outcome.status, outcome.json["parity"], agreed["images"]) == (0, None, 40)
+    assert agreed["kept"]["value"] > 80 and 80 < agreed["overlap"]["value"] < 100
+    assert outcome.json["pictures"][0]["name"].startswith("現場-")
+
+
+def test_with_no_frames_it_times_generated_ones_and_a_missed_gate_exits_1(cli, bundle, tmp_path):
+    outcome = cli("bench", bundle, *ONE, "--max-latency-ms", 1e-4, "--min-fps", 0.01, "--out", tmp_path / "out")
+    assert outcome.status == 1 and (tmp_path / "out" / "report.html").is_file()
+    for words in ("generated (synthetic)", "not scored", "Missed --max-latency-ms", "Met --min-fps"):
+        assert words in outcome.out
+
+
+def test_backgrounds_have_an_answer_that_meets_no_accuracy_gate(cli, bundle, tmp_path):
     data = write_scenes(tmp_path / "site", train=2, val=4, height=64, width=96, seed=5)
-    assert list(cli("bench", bundle, "--data", data, "--json").json["stages"]) == ["float graph"]
+    for labels in (tmp_path / "site" / "labels" / "val").iterdir():
+        labels.write_text("")
+    outcome = cli("bench", bundle, "--data", data, *ONE, "--max-drop", 50, "--pictures", 0, "--json")
+    assert (outcome.status, outcome.json["within_budget"], outcome.json["pictures"]) == (1, None, [])
+    assert list(outcome.json["stages"]) == ["float graph"] and "hold no objects" in outcome.json["verdict"]
 
 
-def test_with_no_frames_it_times_generated_ones_and_says_so(cli, bundle):
-    outcome = cli("bench", bundle)
-    assert outcome.status == 0 and "generated (synthetic)" in outcome.out and "not scored" in outcome.out
+def findings(bundle, dataset, opener=None):
+    opened = Bundle.open(bundle)
+    variants = {"variant": opener or (lambda: float_pipeline(opened))}
+    return compare_on_labels(opened, dataset, variants, ["variant"], 1, BenchOptions())
+
+
+def test_a_variant_that_finds_nothing_fails_and_its_pictures_show_the_loss(bundle, dataset):
+    def blind():
+        pipeline = float_pipeline(Bundle.open(bundle))
+        pipeline.backend.input[:] = 114
+        outputs = [output - 100 for output in pipeline.backend.run()]
+        pipeline.backend.run = lambda: outputs
+        return pipeline
+
+    found = findings(bundle, dataset, blind)
+    assert (found.parity, found.within_budget, found.accuracies["variant"].map) == ("fail", False, 0)
+    lost = [len(picture.before) for picture in found.pictures]
+    assert lost == sorted(lost, reverse=True) and all(box.alone for box in found.pictures[0].before)
+
+
+def test_boxes_of_unlabelled_classes_are_not_false_alarms(bundle, dataset, result):
+    whole = result.comparisons["float graph"].overall["false_alarms"].after
+    assert (
+        findings(bundle, dataset.with_classes(["disc"])).comparisons["variant"].overall["false_alarms"].after <= whole
+    )
+
+
+def test_objects_beyond_the_cap_are_reported(bundle, tmp_path):
+    data = write_scenes(tmp_path / "crowd", train=2, val=2, height=64, width=96, seed=5)
+    rows = [f"0 {(index % 13 + 0.5) / 13} {(index // 13 + 0.5) / 10} 0.05 0.05" for index in range(130)]
+    next((tmp_path / "crowd" / "labels" / "val").iterdir()).write_text("\n".join(rows))
+    (warning,) = findings(bundle, load_dataset(data)).warnings
+    assert warning.startswith("30 of 13") and "detection cap" in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--max-drop 1", "give --data"),
+        ("--duration 0", "--duration is 0"),
+        ("--duration inf", "--duration is inf"),
+        ("--max-latency-ms nan", "--max-latency-ms is nan"),
+        ("--threads 0", "--threads is 0"),
+        ("--tile 8", "--tile is 8"),
+        ("--baseline {tmp}/no.json", "does not exist"),
+        ("--baseline {tmp}/earlier", "there is no --data"),
+    ],
+)
+def test_bad_options_are_refused_before_any_timing(cli, bundle, measured, tmp_path, options, words):
+    shutil.copytree(measured, tmp_path / "earlier")
+    outcome = cli("bench", bundle, *options.format(tmp=tmp_path).split(), "--out", tmp_path / "out")
+    assert outcome.refused(words) and "Timing" not in outcome.err and not (tmp_path / "out").exists()

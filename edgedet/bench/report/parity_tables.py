@@ -18,7 +18,7 @@ _FIGURES = {
     **{f"ar_{size}": f"AR, {size}" for size in _SIZES},
     "precision": "Precision",
     "recall": "Recall",
-    "false_alarms": "False alarms in 100 images",
+    "false_alarms": "False boxes per 100 images",
 }
 _CHANGE = ("Change", "95% interval")
 _FEW = f"A figure that rests on fewer than {LEAST_IMAGES} images has no interval."

@@ -1,0 +1,100 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgedet.bench.report.axes import Axis
+from edgedet.bench.result import read_result
+
+VERSION_1 = Path(__file__).with_name("result-v1.json")
+NAMES = {"disc": "<script>alert(1)</script>|*円*", "square": '=HYPERLINK("x",1)', "triangle": "-каска-" + "長" * 60}
+
+
+@pytest.fixture
+def merged(cli, measured, tmp_path):
+    """Reports on a result, a copy with awkward names that was scored on other data, and one of version 1."""
+    text = (measured / "result.json").read_text(encoding="utf-8")
+    for old, new in NAMES.items():
+        text = text.replace(old, json.dumps(new)[1:-1])
+    other = json.loads(text)
+    other["dataset"]["digest"], other["pictures"][0]["name"] = "another", '"><b>صورة.jpg'
+    (tmp_path / "@other.json").write_text(json.dumps(other))
+    outs = [word for suffix in ("html", "md", "csv", "json") for word in ("--out", tmp_path / f"all.{suffix}")]
+    assert cli("report", measured, tmp_path / "@other.json", VERSION_1, *outs).status == 0
+    return tmp_path / "all"
+
+
+def test_version_1_opens_whole():
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(holds(new[key], value) for key, value in old.items())
+        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+    assert holds(read_result(VERSION_1).model_dump(mode="json"), json.loads(VERSION_1.read_text()))
+
+
+def test_the_csv_keeps_text_as_text_and_numbers_as_numbers(merged, result):
+    with merged.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    theirs = {row["class"] for row in rows if row["result"] == "'@other"}
+    assert theirs == {"", NAMES["disc"], "'" + NAMES["square"], "'" + NAMES["triangle"]}
+    taken = result.variants[0]
+    assert (rows[0]["variant"], float(rows[0]["map_change"])) == (taken.name, pytest.approx(-taken.drop, abs=0.01))
+    assert float(rows[0]["total_p99_ms"]) == pytest.approx(taken.latency_ms.total.p99, abs=1e-4)
+
+
+def test_markdown_and_json(merged, result):
+    text = merged.with_suffix(".md").read_text(encoding="utf-8")
+    assert r"| \<script\>alert(1)\</script\>\|\*円\* |" in text and "scored on different data" in text
+    assert text.count("### On ") == 3 and text.index("Within budget") < text.index("### ")
+    results = json.loads(merged.with_suffix(".json").read_text())["results"]
+    assert [each["label"] for each in results] == ["measured", "@other", "result-v1"]
+    assert results[0]["verdict"] == result.verdict
+
+
+def test_results_on_the_same_data_share_a_table(cli, measured, tmp_path):
+    assert cli("report", measured, measured, "--out", tmp_path / "two.md").status == 0
+    text = (tmp_path / "two.md").read_text(encoding="utf-8")
+    assert text.count("### On ") == 1 and "| measured (2) |" in text and "different" not in text
+
+
+def test_overwrite_replaces_only_reports(cli, merged, measured):
+    for suffix in (".html", ".md", ".csv", ".json"):
+        assert cli("report", measured, "--out", merged.with_suffix(suffix)).refused("--overwrite")
+        assert cli("report", VERSION_1, "--out", merged.with_suffix(suffix), "--overwrite").status == 0
+    assert cli("report", measured, "--out", measured / "result.json", "--overwrite").refused("not an output")
+
+
+@given(st.floats(1e-3, 1e4), st.floats(1.2, 1e4), st.booleans())
+def test_an_axis_has_a_few_ticks_within_it(low, factor, log):
+    axis = Axis(low, low * factor, log)
+    assert 2 <= len(axis.ticks) <= 7 and all(low * 0.999 <= tick <= axis.high * 1.001 for tick in axis.ticks.values())
+
+
+def test_the_page_in_chromium_offline_at_desktop_and_phone_width(merged, result):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
+        requests, problems = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: problems.append(message.text))
+        page.goto(url := merged.with_suffix(".html").as_uri())
+        assert ([each for each in requests if not each.startswith("data:")], problems) == ([url], [])
+        assert page.locator("script, figcaption b").count() == 0
+        text = page.inner_text("body")
+        assert all(words in text for words in (*NAMES.values(), "صورة.jpg", "scored on different data", result.verdict))
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [96] * 8
+        first = page.locator("#result-1")
+        assert first.locator(".histogram path").count() == first.locator(".point").count() == len(result.variants)
+        assert first.locator("polyline.deployed").count() == len(result.curves)
+        assert first.locator(".picture rect").count() == sum(len(p.before + p.after) for p in result.pictures)
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.locator(".verdict").first.bounding_box()["y"] < 200
