@@ -19,11 +19,15 @@ from pathlib import Path
 import numpy as np
 from common import VIDEO
 
+from edgedet.bench.parity import stage_detections
+from edgedet.bench.scoring import detect_all
 from edgedet.bench.timing import time_variants
 from edgedet.core import boxes
 from edgedet.core.bundle import Bundle
+from edgedet.data.formats import load_dataset
 from edgedet.metrics.coco import coco_accuracy
 from edgedet.metrics.comparison import Resampler
+from edgedet.runtime.variants import fastest_variant, open_variant
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "metrics"))
 from simulated_models import coverage, simulate
@@ -66,7 +70,16 @@ def check_bootstrap(options):
 
 
 def check_coverage(options):
-    shares = coverage(options.images, options.trials, population=40_000, resamples=1000)
+    """The population is simulated, or is a dataset with the detections of a bundle and of its source model."""
+    if options.bundle:
+        bundle = Bundle.open(options.bundle)
+        names = bundle.manifest.contract.class_names
+        samples = load_dataset(options.data).for_model(names).split("val")
+        source = next(iter(stage_detections(bundle, samples).values()))
+        population = samples, source, detect_all(open_variant(bundle, fastest_variant(bundle)), samples)
+    else:
+        population, names = simulate(np.random.default_rng(2), 10_000), "abc"
+    shares = coverage(population, names, options.images, options.trials, resamples=1000)
     print(f"{options.trials} datasets of {options.images} images; the interval held the true change in:")
     print(", ".join(f"{name} {100 * share:.1f}%" for name, share in shares.items()))
 
@@ -120,6 +133,8 @@ def main():
         checks[check].set_defaults(check=check)
     checks[check_clock].add_argument("bundle", type=Path)
     checks[check_clock].add_argument("--rounds", type=int, default=5)
+    checks[check_coverage].add_argument("--bundle", type=Path)
+    checks[check_coverage].add_argument("--data", type=Path)
     checks[check_coverage].add_argument("--images", type=int, default=100)
     checks[check_coverage].add_argument("--trials", type=int, default=400)
     for check, strays in ((check_bootstrap, 290), (check_scoring, 90)):

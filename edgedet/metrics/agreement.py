@@ -94,8 +94,12 @@ def agreement(pairs: Sequence[Pairs], runs: int | None = None, resamples: int = 
 
     def percent(above: str, below: str) -> Estimate:
         shares = ratio(getattr(series, above), getattr(series, below))
-        uniform = above == "shared" and shares[0] in (0, 1)  # every resample would agree, and claim a certainty
-        return Estimate.of(100 * shares, 0 if uniform else int(np.count_nonzero(getattr(own, below))))
+        counts = getattr(own, below)
+        grain = 100 / max(1, counts.sum()) if above == "shared" else 0
+        estimate = Estimate.of(100 * shares, int(np.count_nonzero(counts)), grain)
+        if above == "shift" or estimate.low is None or estimate.high is None:
+            return estimate
+        return Estimate(value=estimate.value, low=max(0, estimate.low), high=min(100, estimate.high))
 
     return Agreement(
         images=len(pairs),

@@ -11,6 +11,8 @@ from edgedet.core.schema import Schema
 RESAMPLES = 1000
 LEAST_IMAGES = 10  # resampling fewer says nothing of the next image
 _PERCENTILES = (2.5, 97.5)
+_WIDENING = 6
+_UNSEEN_BOXES = 2
 
 
 class Estimate(Schema):
@@ -21,14 +23,21 @@ class Estimate(Schema):
     high: float | None = None
 
     @classmethod
-    def of(cls, series: np.ndarray, images: int) -> "Estimate":
-        """`images` is how many bear on the figure."""
-        if np.isnan(series[0]):
+    def of(cls, series: np.ndarray, images: int, grain: float = 0) -> "Estimate":
+        """`images` is how many bear on the figure, and `grain` is what one box changes it by, if it counts boxes.
+
+        Plain percentiles hold the truth only about 90% of the time on 40 images, since a few images do most of the
+        damage. So the interval takes their longer side both ways, widens on few images as Student's t does, and
+        allows for rare boxes that these images happen to lack.
+        """
+        value = series[0]
+        if np.isnan(value):
             return cls()
         if images < LEAST_IMAGES:
-            return cls(value=_rounded(series[0]))
-        low, high = np.nanpercentile(series[1:], _PERCENTILES)
-        return cls(value=_rounded(series[0]), low=_rounded(low), high=_rounded(high))
+            return cls(value=_rounded(value))
+        reach = np.abs(np.nanpercentile(series[1:], _PERCENTILES) - value).max() * (1 + _WIDENING / images)
+        reach = np.hypot(reach, _UNSEEN_BOXES * grain)
+        return cls(value=_rounded(value), low=_rounded(value - reach), high=_rounded(value + reach))
 
 
 def _rounded(value: float) -> float:

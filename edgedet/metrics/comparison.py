@@ -12,6 +12,8 @@ from edgedet.metrics.agreement import Agreement, agreement, pair
 from edgedet.metrics.bootstrap import RESAMPLES, Estimate, draw
 from edgedet.metrics.tally import Figures, Tally
 
+_COUNTING = ("map50", "map75", "precision", "recall", "false_alarms")  # at one IoU, where a box is right or wrong
+
 
 class Change(Estimate):
     """`value` is `after` less `before`, so a loss is negative."""
@@ -20,9 +22,12 @@ class Change(Estimate):
     after: float | None = None
 
     @classmethod
-    def between(cls, before: np.ndarray, after: np.ndarray, images: int) -> "Change":
+    def between(cls, key: str, before: np.ndarray, after: np.ndarray, counts: np.ndarray) -> "Change":
+        """`counts` is each image's number of the things that the figure is about."""
+        grain = 100 / max(1, counts.sum()) if key in _COUNTING else 0
+        estimate = Estimate.of(after - before, int(np.count_nonzero(counts)), grain)
         ends = {"before": Estimate.of(before, 0).value, "after": Estimate.of(after, 0).value}
-        return cls(**Estimate.of(after - before, images).model_dump(), **ends)
+        return cls(**estimate.model_dump(), **ends)
 
 
 class Comparison(Schema):
@@ -51,17 +56,18 @@ class Resampler:
 
     def change(self, key: str, before: Resampled, after: Resampled) -> Change:
         """Of one overall figure."""
-        images = len(self._samples) if key == "false_alarms" else before.tally.images_with(key)
-        return Change.between(before.figures.overall[key], after.figures.overall[key], images)
+        counts = np.ones(len(self._samples)) if key == "false_alarms" else before.tally.counts(key)
+        return Change.between(key, before.figures.overall[key], after.figures.overall[key], counts)
 
     def compare(self, before: Resampled, after: Resampled) -> Comparison:
         overall = {key: self.change(key, before, after) for key in before.figures.overall}
         classes = {}
         for class_id, figures in before.figures.classes.items():
-            images = int(np.count_nonzero(before.tally.objects[class_id, 0]))
+            counts = before.tally.objects[class_id, 0]
             classes[self._class_names[class_id]] = {
-                key: Change.between(series, after.figures.classes[class_id][key], images)
+                key: Change.between(key, series, after.figures.classes[class_id][key], counts)
                 for key, series in figures.items()
             }
         agreed = agreement(list(map(pair, before.found, after.found)), resamples=self._weights.shape[1] - 1)
-        return Comparison(images=before.tally.images_with("map"), overall=overall, classes=classes, agreement=agreed)
+        images = int(np.count_nonzero(before.tally.counts()))
+        return Comparison(images=images, overall=overall, classes=classes, agreement=agreed)

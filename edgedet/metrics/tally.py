@@ -76,9 +76,6 @@ class Tally:
         size = max(index for index, suffix in enumerate(SIZES) if figure.endswith(suffix))
         return self.objects[:, size].sum(axis=0)
 
-    def images_with(self, figure: str) -> int:
-        return int(np.count_nonzero(self.counts(figure)))
-
 
 def _capped(found: Detections) -> Detections:
     if len(found) > 1 and (np.diff(found.scores) > 0).any():

@@ -48,22 +48,24 @@ def simulate(random, images, classes=3, objects=4, strays=6):
     return samples, sources, copies
 
 
-def coverage(images, trials, population, resamples):
-    """By figure, the share of datasets, drawn from a large population, whose interval holds the population's change."""
-    random = np.random.default_rng(1)
-    everything = simulate(random, population)
+def coverage(population, class_names, images, trials, resamples):
+    """By figure, the share of datasets, drawn from a population, whose interval holds the population's change.
+
+    The population is samples and two models' detections.
+    """
+    random, size = np.random.default_rng(1), len(population[0])
 
     def changes(rows, count):
-        samples, *models = ([part[row] for row in rows] for part in everything)
-        resampler = Resampler(samples, "abc", count)
+        samples, *models = ([part[row] for row in rows] for part in population)
+        resampler = Resampler(samples, class_names, count)
         comparison = resampler.compare(*map(resampler.resample, models))
-        rarest = comparison.classes.get("c", {}).get("map")
-        return comparison.overall | {"rarest class's map": rarest, "score_shift": comparison.agreement.score_shift}
+        last = comparison.classes.get(class_names[-1], {}).get("map")
+        return comparison.overall | {"last class's map": last, "score_shift": comparison.agreement.score_shift}
 
-    truth = changes(range(population), 1)
+    truth = changes(range(size), 1)
     held = {name: [] for name in truth}
     for _ in range(trials):
-        for name, change in changes(random.integers(population, size=images), resamples).items():
+        for name, change in changes(random.integers(size, size=images), resamples).items():
             if change and change.low is not None:
                 held[name].append(change.low <= truth[name].value <= change.high)
     return {name: float(np.mean(outcomes)) for name, outcomes in held.items() if outcomes}

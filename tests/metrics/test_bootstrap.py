@@ -61,8 +61,8 @@ def test_a_weighting_scores_as_the_repeated_images_do(seed, images, strays):
 
 
 def test_the_interval_holds_the_true_change_about_as_often_as_it_claims():
-    shares = coverage(images=40, trials=50, population=1500, resamples=150)
-    assert shares["map"] >= 0.88 and 0.92 <= np.mean(list(shares.values())) <= 0.995
+    shares = coverage(simulate(np.random.default_rng(0), 1500), "abc", images=40, trials=80, resamples=150)
+    assert shares["map"] >= 0.9 and 0.93 <= np.mean(list(shares.values())) <= 0.99
 
 
 def test_the_interval_is_as_wide_as_the_spread_over_independent_datasets():
@@ -90,7 +90,7 @@ def test_the_working_threshold_by_hand():
 def test_backgrounds_and_silence_have_defined_answers():
     nothing, one = [Detections.empty()] * 12, [found((A, 0.9))] * 12
     backgrounds = compared([sample()] * 12, nothing, one)
-    assert (backgrounds.overall["map"].value, backgrounds.overall["false_alarms"].low) == (None, 100)
+    assert (backgrounds.overall["map"].value, backgrounds.overall["false_alarms"].value) == (None, 100)
     silent = compared([sample(A)] * 12, one, nothing)
     assert (silent.overall["map"].high, silent.overall["precision"].after) == (-100, None)
     assert agreement(list(map(pair, nothing, nothing))).kept.value is None
