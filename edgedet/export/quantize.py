@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from edgedet.export.calibration import Calibration
-from edgedet.export.graph import INPUT, Graph
+from edgedet.export.graph import INPUT, Graph, attribute
 from edgedet.export.placement import Placement, Rules, place
 
 
@@ -113,7 +113,8 @@ def _quantize_layer(
     steps = scales.reshape(-1, *[1] * (weight.ndim - 1))
     integers = np.rint(weight / steps)
     error = (integers * steps - weight).reshape(*weight.shape[:2], -1).sum(axis=2)
-    bias = bias - error @ means
+    groups = attribute(node, "group", 1)  # each group of outputs reads its own share of the inputs
+    bias = bias - (error.reshape(groups, -1, error.shape[1]) @ means.reshape(groups, -1, 1)).ravel()
 
     stored = (integers * steps).astype(np.float32) if symmetric else integers.astype(np.int8)
     node.input[1:] = [_dequantized(graph, f"{node.name}/weight", stored, scales)]
