@@ -8,33 +8,36 @@ from typer import Option
 from edgedet.cli import options as o
 from edgedet.cli import output
 from edgedet.cli.output import Document
-from edgedet.core.errors import unknown_name
+from edgedet.core.errors import EdgedetError, unknown_name
 
 
 def calibrate(
-    model: o.Trained,
+    model: o.Exportable,
     data: o.Data,
     out: o.Out,
     calibration: o.Calibration = "default",
     imgsz: o.InputSize = None,
     classes: o.Classes = None,
+    layout: o.Layout = None,
+    names: o.Names = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Measure INT8 ranges and each layer's sensitivity."""
     from edgedet.core.profiles import load_calibration_profile
     from edgedet.workflows.export import Shape, calibrate
+    from edgedet.workflows.models import Hints
 
     def show(result: Document) -> None:
         output.table(["Most sensitive layers", "Disagreement"], list(result["sensitivity"].items())[:10], digits=4)
         print(f"{result['tensors']} ranges from {result['images']} images: {result['record']}")
 
-    shape, profile = Shape(imgsz, 1, o.class_list(classes)), load_calibration_profile(calibration)
+    shape, profile = Shape(imgsz, 1, o.class_list(classes), Hints(layout, names)), load_calibration_profile(calibration)
     output.finish(calibrate(model, o.dataset_or_frames(data, classes), shape, profile, out, overwrite), as_json, show)
 
 
 def export(
-    model: o.Trained,
+    model: o.Exportable,
     out: o.Out,
     data: Annotated[Path | None, Option(help="For INT8: a dataset, or a folder of images or a video.")] = None,
     target: o.Targets = None,
@@ -44,6 +47,11 @@ def export(
     classes: o.Classes = None,
     max_drop: o.MaxDrop = None,
     calibration: o.Calibration = "default",
+    layout: o.Layout = None,
+    names: o.Names = None,
+    consumer: Annotated[
+        str | None, Option("--for", help="Write a graph, labels and config for frigate or deepstream, not a bundle.")
+    ] = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
@@ -52,6 +60,8 @@ def export(
     from edgedet.core.recipe import DEFAULT_MAX_DROP
     from edgedet.export.bundling import Wishes
     from edgedet.workflows.export import Shape, export
+    from edgedet.workflows.export_for import export_for
+    from edgedet.workflows.models import Hints
 
     def show(summary: Document) -> None:
         if "validation" in summary:
@@ -65,11 +75,21 @@ def export(
             sep="\n",
         )
 
+    shape = Shape(imgsz, batch, o.class_list(classes), Hints(layout, names))
+    if consumer is not None:
+        if data or target or precision or max_drop is not None or calibration != "default":
+            raise EdgedetError(
+                "--for writes a float graph for the other program to compile: "
+                "drop --data, --target, --precision, --max-drop and --calibration"
+            )
+        summary = export_for(consumer, model, shape, out, overwrite)
+        output.finish(summary, as_json, lambda _: print(f"For {consumer}: {', '.join(summary['files'])} in {out}"))
+        return
     wanted: Any = precision
     if precision not in (None, *get_args(Precision)):
         raise unknown_name("precision", wanted, get_args(Precision))
     budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
     wishes = Wishes(o.targets_of(target), load_calibration_profile(calibration), budget, wanted)
     dataset = o.dataset_or_frames(data, classes) if data else None
-    summary = export(model, dataset, Shape(imgsz, batch, o.class_list(classes)), wishes, out, overwrite)
+    summary = export(model, dataset, shape, wishes, out, overwrite)
     output.finish(summary, as_json, show, missed=summary["within_budget"] is False)

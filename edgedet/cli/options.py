@@ -16,12 +16,20 @@ if TYPE_CHECKING:
 _DATA_HELP = "A YOLO data.yaml, a COCO JSON file, or a Pascal VOC or VisDrone folder."
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A name from `edgedet recipes`, or a YAML file.")]
-Model = Annotated[Path, Argument(help="A bundle, a .safetensors checkpoint or a YOLOv5 .pt file.")]
+Model = Annotated[Path, Argument(help="A bundle, a .safetensors checkpoint, a YOLOv5 .pt file or an ONNX file.")]
+Exportable = Annotated[Path, Argument(help="A .safetensors checkpoint, a YOLOv5 .pt file or an ONNX file.")]
 Trained = Annotated[Path, Argument(help="A .safetensors checkpoint or a YOLOv5 .pt file.")]
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder written by `export` or `build`.")]
 Data = Annotated[Path, Option(help=_DATA_HELP)]
 OptionalData = Annotated[Path | None, Option(help=_DATA_HELP)]
 Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these classes.")]
+Layout = Annotated[
+    str | None,
+    Option(help="An ONNX file's family: yolov5, yolov8, yolo11, yolo26, end2end or yolox. Default: its metadata."),
+]
+Names = Annotated[
+    str | None, Option(help="An ONNX file's classes: A,B, a text file, a data.yaml or coco. Default: its metadata.")
+]
 Out = Annotated[Path, Option(help="Where to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]

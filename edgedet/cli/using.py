@@ -22,11 +22,13 @@ def evaluate(
     backend: o.Backend = None,
     precision: o.Precision = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    names: o.Names = None,
     as_json: o.Json = False,
 ) -> None:
-    """Measure the mAP of a checkpoint or a bundle."""
+    """Measure the mAP of a checkpoint, an ONNX file or a bundle."""
     from edgedet.workflows.evaluate import evaluate
-    from edgedet.workflows.models import RunOptions
+    from edgedet.workflows.models import Hints, RunOptions
 
     def show(result: Document) -> None:
         output.show_classes(result)
@@ -34,7 +36,7 @@ def evaluate(
             print("This split has no objects of the model's classes, so there is no AP.")
         output.show_accuracies({"{} at {}×{}".format(result["runner"], *result["input"]): result})
 
-    run = RunOptions(backend, precision, imgsz, device, tile)
+    run = RunOptions(backend, precision, imgsz, device, tile, Hints(layout, names))
     output.finish(evaluate(model, o.dataset_of(data, classes), run, split, protocol, iou), as_json, show)
 
 

@@ -8,6 +8,7 @@ from edgedet.core.schema import Schema
 
 Enhance = Literal["none", "msrcr"]
 NmsMethod = Literal["hard", "soft"]
+Suppression = NmsMethod | Literal["none"]  # an end-to-end head gives one box for each object
 
 
 class InputSpec(Schema):
@@ -34,28 +35,44 @@ class Level(Schema):
 class GridOutput(Schema):
     """YOLO logits: one (batch, rows, columns, anchors × row) tensor per level.
 
-    Each anchor's row is x, y, width, height, objectness and then the classes.
+    Each anchor's row is x, y, width, height, objectness and then the classes. The `yolox` coding is `exp`, with
+    x and y as offsets in cells that pass through no sigmoid.
     """
 
     kind: Literal["grid"] = "grid"
-    size_coding: Literal["squared-sigmoid", "exp"]
+    size_coding: Literal["squared-sigmoid", "exp", "yolox"]
     levels: list[Level]
 
 
+class PointOutput(Schema):
+    """Anchor-free logits: per level, (batch, rows, columns, 4 × bins) sides and (batch, rows, columns, classes).
+
+    The sides are left, top, right and bottom, in cells from the cell's centre. Each is one number, or a
+    distribution over `bins` whole distances (Li et al., Generalized Focal Loss, 2020).
+    """
+
+    kind: Literal["points"] = "points"
+    strides: list[PositiveInt]
+    bins: PositiveInt
+
+
 class RegionOutput(Schema):
-    """A two-stage detector's (batch, regions, classes, 4) xyxy boxes and (batch, regions, classes) scores."""
+    """A graph's own (batch, regions, classes, 4) xyxy boxes and (batch, regions, classes) scores.
+
+    Where the classes share a region's box, that axis has a length of 1.
+    """
 
     kind: Literal["regions"] = "regions"
 
 
-OutputSpec = Annotated[GridOutput | RegionOutput, Field(discriminator="kind")]
+OutputSpec = Annotated[GridOutput | PointOutput | RegionOutput, Field(discriminator="kind")]
 
 
 class Contract(Schema):
     class_names: list[str] = Field(min_length=1)
     input: InputSpec
     output: OutputSpec
-    nms: NmsMethod = "hard"
+    nms: Suppression = "hard"
 
 
 class Origin(Schema):

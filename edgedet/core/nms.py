@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from edgedet.core import boxes
-from edgedet.core.contract import NmsMethod
+from edgedet.core.contract import Suppression
 from edgedet.core.detections import Detections
 from edgedet.core.soft_nms import FLOOR, soft_nms
 
@@ -14,7 +14,7 @@ _hard_nms: Any = cv2.dnn.NMSBoxes  # its type stubs do not know that it takes ar
 
 
 def suppress(
-    candidates: Detections, method: NmsMethod, score: float, iou: float, limit: int | None = None
+    candidates: Detections, method: Suppression, score: float, iou: float, limit: int | None = None
 ) -> Detections:
     """Drop (`hard`) or down-weight (`soft`) boxes that overlap a better one of their class; sort by score.
 
@@ -22,6 +22,8 @@ def suppress(
     """
     if not len(candidates):
         return candidates
+    if method == "none":
+        return candidates[np.argsort(-candidates.scores, kind="stable")[:limit]]
     if limit and method == "hard":
         # A box's fate depends only on better ones, so the best few candidates give the best results exactly.
         order, count = np.argsort(-candidates.scores, kind="stable"), 4 * limit

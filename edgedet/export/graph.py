@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from onnx import helper, numpy_helper
 
 INPUT = "images"
 OPSET = 17
+
+Step = Callable[..., str]  # (op_type, *operands, **attributes) gives the name of a new node's output
 
 
 class Graph:
@@ -26,6 +28,13 @@ class Graph:
         self._input = onnx.ValueInfoProto.FromString(graph.input[0].SerializeToString())
         types = {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info, *graph.output)}
         self.shapes = {name: tuple(dim.dim_value for dim in kind.shape.dim) for name, kind in types.items()}
+
+    @property
+    def input(self) -> str:
+        return self._input.name
+
+    def set_input(self, element_type: int, shape: Sequence[int]) -> None:
+        self._input = helper.make_tensor_value_info(INPUT, element_type, shape)
 
     def producers(self) -> dict[str, onnx.NodeProto]:
         return {output: node for node in self.nodes for output in node.output}
@@ -45,6 +54,19 @@ class Graph:
         """Append a node named after its output. `to_model` puts it in order."""
         self.nodes.append(helper.make_node(op_type, inputs, [output], output, **attributes))
         return output
+
+    def steps(self, prefix: str) -> Step:
+        """A way to `add` nodes that names them itself. Operands that are not names become constants."""
+
+        def step(op_type: str, *operands: Any, **attributes: Any) -> str:
+            name = f"{prefix}/{len(self.nodes)}/{op_type}"
+            inputs = [
+                operand if isinstance(operand, str) else self.constant(f"{name}/{index}", _as_constant(operand))
+                for index, operand in enumerate(operands)
+            ]
+            return self.add(op_type, inputs, name, **attributes)
+
+        return step
 
     def to_model(self) -> onnx.ModelProto:
         """The nodes and constants that the outputs need, sorted, with shapes inferred."""
@@ -72,13 +94,25 @@ class Graph:
         return ordered
 
 
+def _as_constant(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+
+
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
 
 
 def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
+    graph = Graph(fold(model))
+    _rejoin_hard_swish(graph)
+    return graph.to_model()
+
+
+def fold(model: onnx.ModelProto) -> onnx.ModelProto:
     """Fold constants and batch norms with ONNX Runtime's portable optimisations."""
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # it remarks on each weight that nothing uses
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder) / "tidy.onnx")
@@ -89,9 +123,7 @@ def tidy(model: onnx.ModelProto) -> onnx.ModelProto:
             ["CPUExecutionProvider"],
             disabled_optimizers=["TransposeOptimizer"],
         )
-        graph = Graph(onnx.load(options.optimized_model_filepath))
-    _rejoin_hard_swish(graph)
-    return graph.to_model()
+        return onnx.load(options.optimized_model_filepath)
 
 
 def _rejoin_hard_swish(graph: Graph) -> None:
@@ -99,6 +131,7 @@ def _rejoin_hard_swish(graph: Graph) -> None:
     producers = graph.producers()
     for node in graph.nodes:
         gate = producers.get(node.input[-1])
-        if node.op_type == "Mul" and gate and gate.op_type == "HardSigmoid" and gate.input[0] == node.input[0]:
+        gated = node.op_type == "Mul" and gate and gate.op_type == "HardSigmoid" and gate.input[0] == node.input[0]
+        if gated and gate and np.isclose(attribute(gate, "alpha", 0.2), 1 / 6):
             node.op_type = "HardSwish"
             del node.input[1]

@@ -9,7 +9,7 @@ from edgedet.runtime.backends import EXACT_PREFIX
 
 _CONVOLUTIONS = {"Conv", "ConvTranspose"}
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
-_MOVES = {"Transpose", "Reshape", "Flatten", "Concat", "Slice", "Gather", "GatherElements", "TopK", "Relu"}
+_MOVES = {"Transpose", "Reshape", "Flatten", "Concat", "Slice", "Gather", "GatherElements", "TopK", "Relu", "ReduceMax"}
 
 
 def to_half(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -2,7 +2,7 @@
 
 import onnx
 
-from edgedet.core.contract import Contract, GridOutput
+from edgedet.core.contract import Contract, RegionOutput
 from edgedet.core.profiles import MOST_CANDIDATES
 from edgedet.export.candidates import select_candidates
 from edgedet.export.half import to_half
@@ -22,6 +22,6 @@ def lower(
         return mish_by_sigmoid(model)
     if not is_tensorrt(backend):
         return model
-    if contract and isinstance(contract.output, GridOutput):
+    if contract and not isinstance(contract.output, RegionOutput):
         model = select_candidates(model, contract, candidates)
     return to_half(model)

@@ -52,7 +52,7 @@ def moved_inputs(node: onnx.NodeProto) -> list[str]:
     if node.op_type == "Concat":
         return list(node.input)
     nearest = node.op_type == "Resize" and attribute(node, "mode") == b"nearest"
-    return node.input[:1] if nearest or node.op_type == "MaxPool" else []
+    return node.input[:1] if nearest or node.op_type in ("MaxPool", "Split", "Slice") else []
 
 
 def place(graph: Graph, rules: Rules, keep_float: Collection[str] = ()) -> Placement:

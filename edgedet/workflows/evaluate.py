@@ -20,7 +20,7 @@ def evaluate(
     protocol: str = "coco",
     iou: float = DEFAULT_IOU,
 ) -> dict[str, Any]:
-    """The accuracy of a checkpoint or a bundle, over the classes that it shares with the dataset."""
+    """The accuracy of any model, over the classes that it shares with the dataset."""
     if protocol not in PROTOCOLS:
         raise unknown_name("protocol", protocol, PROTOCOLS)
     check_thresholds(EVALUATION_SCORE, iou)

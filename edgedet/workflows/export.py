@@ -1,8 +1,8 @@
 """`edgedet export` and `edgedet calibrate`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ from edgedet.export.calibrator import Calibrator
 from edgedet.export.quantize import Grid
 from edgedet.runtime.backends import runs_on_this_cpu
 from edgedet.runtime.variants import fastest_of, open_variant
-from edgedet.workflows.models import open_checkpoint
+from edgedet.workflows.models import Hints, open_checkpoint, open_onnx
 
 if TYPE_CHECKING:
     from edgedet.models.checkpoint import Checkpoint
@@ -43,6 +43,16 @@ class Shape:
     imgsz: str | None = None
     batch: int = 1
     classes: Sequence[str] | None = None
+    hints: Hints = field(default_factory=Hints)
+
+
+@dataclass(frozen=True)
+class Exportable:
+    """A checkpoint or an ONNX file, before its input size is chosen."""
+
+    class_names: list[str]
+    imported: bool  # trained elsewhere, so no images were held out for tuning
+    source: Callable[[Sequence[Sample], Sequence[Sample]], Source]  # from images to fit, and ones to fine-tune on
 
 
 def export(
@@ -127,27 +137,50 @@ def traced(
     return Source(name, graph, contract, model.info.origin, stages, retrain if labelled else None)
 
 
+def open_exportable(model: Path, shape: Shape) -> Exportable:
+    name = _name_of(model)
+    if imported := open_onnx(model, shape.hints, shape.classes):
+        return Exportable(
+            imported.class_names,
+            True,
+            lambda samples, _: imported.source(name, imported.input_size(shape.imgsz, samples), shape.batch),
+        )
+    checkpoint = open_checkpoint(model, shape.classes)
+
+    def source(samples: Sequence[Sample], labelled: Sequence[Sample]) -> Source:
+        return traced(name, checkpoint, input_size(shape.imgsz, checkpoint.info.imgsz, samples), shape.batch, labelled)
+
+    return Exportable(checkpoint.info.class_names, checkpoint.info.training is None, source)
+
+
 def export_images(checkpoint: "Checkpoint", dataset: Dataset) -> Images:
-    dataset = dataset.for_model(checkpoint.info.class_names)
-    fitting, tuning = tuning_split(dataset.split("train"), imported=checkpoint.info.training is None)
+    return _images(dataset.for_model(checkpoint.info.class_names), imported=checkpoint.info.training is None)
+
+
+def _images(dataset: Dataset, imported: bool) -> Images:
+    fitting, tuning = tuning_split(dataset.split("train"), imported)
     return Images(shuffled(fitting, "calibration"), tuning, dataset.split("val"))
 
 
+def _name_of(model: Path) -> str:
+    """Trainers leave RUN/best.* or RUN/weights/best.*, and the run's name says more."""
+    folder = model.resolve().parent
+    return (folder.parent if folder.name == "weights" else folder).name if model.stem == "best" else model.stem
+
+
 @contextmanager
-def _prepared(model: Path, data: Dataset | Path | None, shape: Shape) -> Iterator[tuple[Source, Images]]:
+def _prepared(path: Path, data: Dataset | Path | None, shape: Shape) -> Iterator[tuple[Source, Images]]:
     """A path in place of a dataset is a folder of images or a video, which the model labels for itself."""
-    checkpoint = open_checkpoint(model, shape.classes)
-    name = model.resolve().parent.name if model.stem == "best" else model.stem
+    model = open_exportable(path, shape)
     if not isinstance(data, Path):
-        images = export_images(checkpoint, data) if data else Images()
-        size = input_size(shape.imgsz, checkpoint.info.imgsz, [*images.calibration, *images.tuning])
+        images = _images(data.for_model(model.class_names), model.imported) if data else Images()
         # Fine-tuning would unlearn any class that the data has no labels for.
-        complete = data and set(data.class_names) >= set(checkpoint.info.class_names)
-        yield traced(name, checkpoint, size, shape.batch, images.calibration if complete else ()), images
+        complete = data and set(data.class_names) >= set(model.class_names)
+        yield model.source([*images.calibration, *images.tuning], images.calibration if complete else ()), images
         return
     with still_images(data, _MOST_UNLABELLED) as paths:
         unlabelled = [Sample.create(path, image_size(path), np.empty((0, 4)), []) for path in paths]
-        source = traced(name, checkpoint, input_size(shape.imgsz, checkpoint.info.imgsz, unlabelled), shape.batch)
+        source = model.source(unlabelled, ())
         fitting, held = tuning_split(unlabelled, imported=True)
         tuning = model_labelled(source.stages["source model"], [sample.path for sample in held])
         if not any(len(sample.xyxy) for sample in tuning):

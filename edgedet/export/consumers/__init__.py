@@ -1,0 +1,1 @@
+"""Writes a detector in the layouts that other programs read."""

@@ -1,0 +1,1 @@
+"""Brings other trainers' ONNX detectors to the float graph that every export starts from."""

@@ -1,0 +1,77 @@
+"""Each family's conventions for its input and its table of detections, and which of them a file follows."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from edgedet.core.errors import EdgedetError, unknown_name
+from edgedet.export.importing.onnx_file import OnnxFile, described
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    table: str
+    unit_rgb: bool = True  # the input is RGB from 0 to 1; otherwise it is BGR from 0 to 255
+    objectness: bool = False
+
+    def fits(self, shape: tuple[int, ...], classes: int) -> bool:
+        if len(shape) != 3:
+            return False
+        if self is YOLOV8:
+            return shape[1] == 4 + classes
+        return shape[2] == (6 if self is END_TO_END else 5 + classes)
+
+
+YOLOV5 = Layout("yolov5", "N×(5+classes)", objectness=True)
+YOLOV8 = Layout("yolov8", "(4+classes)×N")
+END_TO_END = Layout("end2end", "N×6")
+YOLOX = Layout("yolox", "N×(5+classes)", unit_rgb=False, objectness=True)
+LAYOUTS = {layout.name: layout for layout in (YOLOV5, YOLOV8, END_TO_END, YOLOX)} | {"yolo11": YOLOV8, "yolo26": YOLOV8}
+ASK_FOR_LAYOUT = "--layout yolov5, yolov8 (also for YOLO11 and raw YOLO26), end2end or yolox"
+
+
+def named_layout(name: str) -> Layout:
+    if name.lower() not in LAYOUTS:
+        raise unknown_name("layout", name, LAYOUTS)
+    return LAYOUTS[name.lower()]
+
+
+def states_layout(file: OnnxFile) -> bool:
+    """Whether the metadata is Ultralytics', which settles the pre-processing."""
+    return not {"stride", "task", "end2end"}.isdisjoint(file.metadata)
+
+
+def choose_layout(file: OnnxFile, given: Layout | None, shape: tuple[int, ...], classes: int) -> Layout:
+    """The layout that was given or that the metadata implies, once the output's `shape` bears it out."""
+    layout = given or _from_metadata(file, shape, classes)
+    if not layout.fits(shape, classes):
+        others = [other.name for other in dict.fromkeys(LAYOUTS.values()) if other.fits(shape, classes)]
+        remedy = f"it would fit --layout {' or '.join(others)}" if others else "check --names and --layout"
+        raise EdgedetError(
+            f"{file.path} gives {described(shape)}, but the {layout.name} layout is {layout.table} "
+            f"and {classes} classes are named: {remedy}"
+        )
+    if layout.objectness and (evident := _evident_layout(file, classes)) not in (None, layout):
+        raise EdgedetError(f"{file.path} does not have a {layout.name} head: give --layout {evident and evident.name}")
+    return layout
+
+
+def _from_metadata(file: OnnxFile, shape: tuple[int, ...], classes: int) -> Layout:
+    end_to_end = file.literal("end2end")
+    if isinstance(end_to_end, bool):
+        return END_TO_END if end_to_end else YOLOV8
+    if shape[-1] == 6:
+        raise EdgedetError(
+            f"{file.path} gives rows of 6 numbers, which is ambiguous: give --layout end2end if they are corners, "
+            "score and class, or --layout yolov5 for a YOLOv5 of one class"
+        )
+    return YOLOV8 if "task" in file.metadata or YOLOV8.fits(shape, classes) else YOLOV5
+
+
+def _evident_layout(file: OnnxFile, classes: int) -> Layout | None:
+    """YOLOv5's and YOLOX's tables look alike, though the wrong pre-processing ruins either. Their heads differ."""
+    weights = file.model.graph.initializer
+    widths = Counter(tensor.dims[0] for tensor in weights if tensor.dims[2:] == [1, 1])
+    if min(widths[4], widths[1]) >= 3:
+        return YOLOX
+    return YOLOV5 if widths[3 * (5 + classes)] >= 3 else None
