@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -13,15 +14,37 @@ os.environ.update(
     YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", OPENVINO_TELEMETRY_OPTOUT="1", YOLO_CONFIG_DIR=_CONFIG.name
 )
 
+import numpy as np  # noqa: E402
 import torch  # noqa: E402
 from ultralytics import YOLO  # noqa: E402
 from ultralytics.engine import trainer  # noqa: E402
 
 
-def detector(engine, size):
+def detector(engine, size, torch_threads=None, conf=0.25, **options):
     """From a frame to boxes in host memory, at edgedet's default thresholds."""
     model = YOLO(engine, task="detect")
-    return lambda frame: model.predict(frame, imgsz=size, conf=0.25, iou=0.45, verbose=False)[0].boxes.cpu()
+
+    def detect(frame):
+        return model.predict(frame, imgsz=size, conf=conf, iou=0.45, verbose=False, **options)[0].boxes.cpu()
+
+    if torch_threads:
+        detect(np.zeros((64, 64, 3), np.uint8))  # its first call sets a number of its own
+        torch.set_num_threads(torch_threads)
+    return detect
+
+
+def predict(engine, size, images, out):
+    """Detections under edgedet's evaluation thresholds, as rows of xyxy, score and class."""
+    detect = detector(engine, size, conf=0.001, max_det=500)
+    Path(out).write_text(json.dumps([detect(path).data.tolist() for path in json.loads(Path(images).read_text())]))
+
+
+def export(weights, size, end_to_end, data, out):
+    """Leaves `out`/model.onnx, and its own OpenVINO INT8 export, calibrated on training images."""
+    copy = shutil.copy(weights, Path(out, "model.pt"))  # exports are written beside the weights
+    options = {"imgsz": size, "nms": False if end_to_end else None}
+    YOLO(copy).export(format="onnx", simplify=False, **options)
+    YOLO(copy).export(format="openvino", quantize=8, data=data, split="train", fraction=0.375, **options)
 
 
 def train(name, data, epochs, out):
