@@ -100,7 +100,7 @@ def test_alike_frames_are_resampled_together():
     kept, lost = pair(found((A, 0.9)), found((A, 0.9))), pair(found((A, 0.9)), found())
     frames = ([kept] * 10 + [lost] * 10) * 10
     apart, together = agreement(frames).kept, agreement(frames, runs=20).kept
-    assert together.high - together.low == pytest.approx((apart.high - apart.low) * 10**0.5, rel=0.25)
+    assert 10**0.5 < (together.high - together.low) / (apart.high - apart.low) < 6  # a tenth as many draws
 
 
 @pytest.mark.parametrize(
