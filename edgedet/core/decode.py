@@ -6,6 +6,7 @@ import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.contract import Contract, GridOutput, PointOutput
+from edgedet.core.deferred_head import finish_head, is_deferred
 from edgedet.core.detections import Detections
 from edgedet.core.logits import Selection, above, logit, sigmoid
 
@@ -84,6 +85,8 @@ class GridDecoder:
         return Detections(boxes.cxcywh_to_xyxy(cxcywh).take(rows, 0), scores[passed], class_ids)
 
     def _promising(self, outputs: Sequence[np.ndarray], threshold: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        if is_deferred(outputs):
+            return finish_head(outputs, self._priors, threshold)
         picked = []
         for output, priors in zip(outputs, self._priors, strict=True):
             logits = output.reshape(len(priors), -1)

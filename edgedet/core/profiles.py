@@ -35,6 +35,7 @@ class CalibrationProfile(Schema):
     images: PositiveInt = 128
     method: Literal["auto", "peaks", "minmax", "percentile", "mse"] = "auto"
     percentile: float = Field(default=99.999, gt=50, le=100)
+    exact_activations: bool = False  # whether to refuse the cheaper look-alikes of SiLU and Mish
     keep_float: list[str] = Field(default_factory=list)
 
 

@@ -158,8 +158,8 @@ def _write_graphs(
             basis = " (simulated)" if simulated else ""
             notes.append(f"{variant.name} was left out: at best, {graph.verdict.breach} on the tuning split{basis}.")
             continue
-        if graph.fine_tuned:
-            notes.append(f"{variant.name} was fine-tuned with INT8 rounding, as calibration alone lost too much.")
+        if graph.change:
+            notes.append(f"{variant.name} {graph.change}.")
         onnx.save(graph.model, folder / variant.graph)
         drop = graph.verdict and graph.verdict.drop
         judged = {"float_layers": graph.float_layers, "tuning_drop": drop, "simulated": simulated}

@@ -1,23 +1,19 @@
 """Measures a float graph's activations once, for every target's INT8 graph to be derived from."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 from pydantic import Field
 
-from edgedet.core.contract import InputSpec
-from edgedet.core.images import read_image
-from edgedet.core.letterbox import letterbox
+from edgedet.core.contract import Contract
 from edgedet.core.profiles import CalibrationProfile
-from edgedet.core.progress import track
 from edgedet.core.schema import Schema
 from edgedet.export.graph import Graph
 from edgedet.export.placement import RULES, place, weighted_layers
 from edgedet.export.ranges import Histogram
-from edgedet.runtime.backends import load_backend
+from edgedet.export.watching import watch_tensors
 
 _SATURATED = 8.0  # below minus this, SiLU, Mish and hard-swish are within 0.003 of zero
 
@@ -34,22 +30,18 @@ class Calibration(Schema):
 
 
 def calibrate(
-    model: onnx.ModelProto, spec: InputSpec, images: Sequence[Path], profile: CalibrationProfile
+    model: onnx.ModelProto, contract: Contract, images: Sequence[Path], profile: CalibrationProfile
 ) -> Calibration:
     """Run the images through the deployment pre-processing and the float graph."""
     graph = Graph(model)
     watched = list(dict.fromkeys(n for rules in RULES.values() for group in place(graph, rules).groups for n in group))
     layer_inputs = {node.input[0] for node in weighted_layers(graph)}
     gated = _activation_inputs(graph)
-    graph.outputs = watched
-    backend = load_backend("onnxruntime", graph.to_model().SerializeToString())
     histograms = {name: Histogram() for name in watched}
     means: dict[str, np.ndarray] = {}
     batches = 0
-    for batch in _batches(track(images, "Calibrating"), spec.batch):
-        for slot, canvas in enumerate(backend.input):
-            letterbox(read_image(batch[slot % len(batch)]), canvas, spec.enhance)
-        for name, values in zip(watched, backend.run(), strict=True):
+    for tensors in watch_tensors(model, contract, watched, images, "Calibrating"):
+        for name, values in tensors.items():
             histograms[name].add(values)
             if name in layer_inputs:
                 mean = values.reshape(*values.shape[:2], -1).mean(axis=2).mean(axis=0)
@@ -73,8 +65,3 @@ def _activation_inputs(graph: Graph) -> set[str]:
     """The tensors that only a SiLU, a Mish or a hard-swish reads."""
     gates = ({"Sigmoid", "Mul"}, {"Softplus", "Mul"}, {"HardSwish"})
     return {name for name, nodes in graph.consumers().items() if {node.op_type for node in nodes} in gates}
-
-
-def _batches(images: Iterable[Path], size: int) -> Iterable[list[Path]]:
-    remaining = iter(images)
-    return iter(lambda: list(islice(remaining, size)), [])

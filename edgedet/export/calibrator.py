@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import sha256 as hash_bytes
@@ -19,17 +19,21 @@ from edgedet.core.profiles import MOST_CANDIDATES, CalibrationProfile
 from edgedet.core.progress import note
 from edgedet.data.frames import varied
 from edgedet.export.calibration import Calibration, calibrate
+from edgedet.export.deferral import defer_head
 from edgedet.export.graph import Graph
 from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
 from edgedet.export.quantize import Grid, layer_grids, quantize
+from edgedet.export.rounding import CompensatedRounding
 from edgedet.export.sensitivity import FloatReference, layer_sensitivity
+from edgedet.export.survey import Survey
 from edgedet.metrics.budget import Budget, Verdict
 from edgedet.runtime.backends import Backend, load_backend, runs_on_this_cpu, simulator
 from edgedet.runtime.pipeline import Pipeline
 
 _FALLBACK_STEPS = (1, 2, 4, 8, 16)  # how many layers go back to float
 _CHOICE_IMAGES = 32
+_MOST_EXTRA_ERROR = 2**0.5  # errors add in squares, so look-alike activations may do as much harm as INT8 itself
 
 # Gives the float graph of a model fine-tuned for the grids of its layers.
 Retrain = Callable[[Mapping[str, Grid]], onnx.ModelProto]
@@ -39,8 +43,20 @@ Retrain = Callable[[Mapping[str, Grid]], onnx.ModelProto]
 class Int8Graph:
     model: onnx.ModelProto
     float_layers: list[str]
-    fine_tuned: bool
+    change: str | None  # what was done beyond calibration, for the bundle's notes
     verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class _Plan:
+    model: onnx.ModelProto
+    record: Calibration
+    float_layers: list[str]
+    roundings: Mapping[str, CompensatedRounding] = field(default_factory=dict)
+    change: str | None = None
+
+    def quantized(self, backend: str) -> onnx.ModelProto:
+        return quantize(self.model, self.record, RULES[backend], self.float_layers, self.roundings)
 
 
 class Calibrator:
@@ -60,7 +76,7 @@ class Calibrator:
         try:
             self.record = Calibration.model_validate_json(self._cached.read_bytes())
         except (OSError, ValueError):
-            self._keep(calibrate(model, contract.input, self._images, profile))
+            self._keep(calibrate(model, contract, self._images, profile))
 
     def sensitivity(self) -> dict[str, float]:
         if not self.record.sensitivity:
@@ -73,42 +89,53 @@ class Calibrator:
     ) -> Int8Graph:
         """The first graph that meets the budget, or else the most accurate one tried."""
         failures = []
-        for model, record, float_layers in self._plans(backend, retrain):
-            lowered = lower(quantize(model, record, RULES[backend], float_layers), backend, self._contract, candidates)
+        for plan in self._plans(backend, retrain, judged=budget is not None):
+            lowered = lower(plan.quantized(backend), backend, self._contract, candidates)
+            if backend == "openvino":
+                lowered = defer_head(lowered, self._contract)
             verdict = None
             if budget:
                 verdict = budget.judge(detect_all(Pipeline(_runner(backend, lowered), self._contract), budget.samples))
-            tried = Int8Graph(lowered, float_layers, model is not self._model, verdict)
+            tried = Int8Graph(lowered, plan.float_layers, plan.change, verdict)
             if verdict is None or verdict.breach is None:
                 return tried
-            note(f"{backend}-int8 with {len(float_layers)} layers in float: {verdict.breach} on the tuning split")
+            how = plan.change or f"has {len(plan.float_layers)} layers in float"
+            note(f"A graph for {backend}-int8 that {how}: {verdict.breach} on the tuning split")
             failures.append((verdict.drop, tried))
         return min(failures, key=lambda failure: failure[0])[1]
 
-    def _plans(self, backend: str, retrain: Retrain | None) -> Iterator[tuple[onnx.ModelProto, Calibration, list[str]]]:
-        """Ever costlier ways to INT8: as calibrated, with the worst layers in float, and fine-tuned."""
-        record = self._closest_record(backend)
-        yield self._model, record, self._kept
+    def _plans(self, backend: str, retrain: Retrain | None, judged: bool) -> Iterator[_Plan]:
+        """Ever costlier ways to INT8: with cheap activations, exact ones, the worst layers in float, and fine-tuned."""
+        plain = _Plan(self._model, self._closest_record(backend), self._kept, self._survey.roundings)
+        if backend == "openvino" and not self.record.profile.exact_activations and self._survey.cheaper_model:
+            cheap = replace(plain, model=self._survey.cheaper_model, change="approximates its activations for speed")
+            if not judged or self._distance(cheap, backend) <= _MOST_EXTRA_ERROR * self._distance(plain, backend):
+                yield cheap
+        yield plain
         for count in _FALLBACK_STEPS:
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
-            yield self._model, record, self._kept + worst
+            yield replace(plain, float_layers=self._kept + worst)
         if retrain:
             note("Fine-tuning with INT8 rounding")
             # The tuned weights have learnt to live with their rounding, so their biases need no correction.
-            means = {name: [0.0] * len(values) for name, values in record.channel_means.items()}
-            tuned = retrain(layer_grids(self._model, record, RULES[backend], self._kept))
-            yield tuned, record.model_copy(update={"channel_means": means}), self._kept
+            means = {name: [0.0] * len(values) for name, values in plain.record.channel_means.items()}
+            tuned = retrain(layer_grids(self._model, plain.record, RULES[backend], self._kept))
+            change = "was fine-tuned with INT8 rounding, as calibration alone lost too much"
+            yield _Plan(tuned, plain.record.model_copy(update={"channel_means": means}), self._kept, change=change)
 
     def _closest_record(self, backend: str) -> Calibration:
         """Where the record has two sets of ranges, the one with which this back end stays nearer the float graph."""
         if not self.record.tight_ranges:
             return self.record
+        records = self.record, self.record.model_copy(update={"ranges": self.record.tight_ranges})
+        return min(records, key=lambda record: self._distance(_Plan(self._model, record, self._kept), backend))
 
-        def distance(record: Calibration) -> float:
-            graph = quantize(self._model, record, RULES[backend], self._kept)
-            return self._reference.distance(_runner(backend, graph))
+    def _distance(self, plan: _Plan, backend: str) -> float:
+        return self._reference.distance(_runner(backend, plan.quantized(backend)))
 
-        return min(self.record, self.record.model_copy(update={"ranges": self.record.tight_ranges}), key=distance)
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._model, self._contract, self._images)
 
     @cached_property
     def _reference(self) -> FloatReference:

@@ -1,6 +1,6 @@
 """Writes an INT8 graph: ONNX QuantizeLinear and DequantizeLinear pairs around integer layers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import onnx
 from edgedet.export.calibration import Calibration
 from edgedet.export.graph import INPUT, Graph, attribute
 from edgedet.export.placement import Placement, Rules, place
+from edgedet.export.rounding import CompensatedRounding
 
 
 class Grid(NamedTuple):
@@ -27,9 +28,16 @@ class Grid(NamedTuple):
 
 
 def quantize(
-    model: onnx.ModelProto, calibration: Calibration, rules: Rules, keep_float: Collection[str] = ()
+    model: onnx.ModelProto,
+    calibration: Calibration,
+    rules: Rules,
+    keep_float: Collection[str] = (),
+    roundings: Mapping[str, CompensatedRounding] | None = None,
 ) -> onnx.ModelProto:
-    """A float graph's twin with 8-bit activations per tensor and int8 weights per output channel."""
+    """A float graph's twin with 8-bit activations per tensor and int8 weights per output channel.
+
+    The weights of a layer that is not in `roundings` go to the nearest step.
+    """
     graph = Graph(model)
     placement = place(graph, rules, keep_float)
     nodes, producers = list(graph.nodes), graph.producers()
@@ -59,9 +67,8 @@ def quantize(
                     packed = graph.add("QuantizeLinear", [image, *grid], f"{image}/int8")
                     dequantized[image] = graph.add("DequantizeLinear", [packed, *grid], f"{image}/dequantized")
             means = np.array(calibration.channel_means[source]) / gain
-            _quantize_layer(
-                graph, node, gain, means, grids[source].scale if rules.every_tensor else None, rules.symmetric
-            )
+            input_scale = grids[source].scale if rules.every_tensor else None
+            _quantize_layer(graph, node, gain, means, input_scale, rules.symmetric, (roundings or {}).get(node.name))
         node.input[:] = [dequantized.get(name, name) for name in node.input]
     return graph.to_model()
 
@@ -98,7 +105,13 @@ def weight_scales(weight: np.ndarray, full_range: bool = False) -> np.ndarray:
 
 
 def _quantize_layer(
-    graph: Graph, node: onnx.NodeProto, gain: float, means: np.ndarray, input_scale: float | None, symmetric: bool
+    graph: Graph,
+    node: onnx.NodeProto,
+    gain: float,
+    means: np.ndarray,
+    input_scale: float | None,
+    symmetric: bool,
+    rounding: CompensatedRounding | None,
 ) -> None:
     """Round the weights, and move the mean error that this causes into the bias.
 
@@ -111,7 +124,7 @@ def _quantize_layer(
         scales = np.maximum(scales, np.abs(bias) / input_scale / 2**30)  # or the bias would overflow
     scales = scales.astype(np.float32)
     steps = scales.reshape(-1, *[1] * (weight.ndim - 1))
-    integers = np.rint(weight / steps)
+    integers = rounding(weight / steps, symmetric) if rounding else np.rint(weight / steps)
     error = (integers * steps - weight).reshape(*weight.shape[:2], -1).sum(axis=2)
     groups = attribute(node, "group", 1)  # each group of outputs reads its own share of the inputs
     bias = bias - (error.reshape(groups, -1, error.shape[1]) @ means.reshape(groups, -1, 1)).ravel()

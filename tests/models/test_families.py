@@ -114,7 +114,7 @@ def test_float_graph_matches_pytorch_and_int8_still_works(size, overfitted, samp
         assert len(source) and ours.xyxy[order] == pytest.approx(source.xyxy[source_order], abs=0.02)
         assert ours.scores == pytest.approx(source.scores, abs=1e-3)
 
-    record = calibrate(graph, contract.input, [sample.path for sample in samples], load_calibration_profile("default"))
+    record = calibrate(graph, contract, [sample.path for sample in samples], load_calibration_profile("default"))
     quantized = lower(quantize(graph, record, RULES[backend]), backend, contract)
     assert score(Pipeline(load_backend(backend, quantized.SerializeToString()), contract), samples).map50 > 75
 

@@ -54,7 +54,7 @@ def family(request, dataset):
 
     contract = source.contract
     graph = trace(checkpoint.network, contract.input)
-    record = calibrate(graph, contract.input, paths, load_calibration_profile("minmax"))
+    record = calibrate(graph, contract, paths, load_calibration_profile("minmax"))
     first_in_float = [node.name for node in weighted_layers(Graph(graph))[:3]]
     models = {
         "fp16": graph,

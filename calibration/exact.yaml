@@ -1,0 +1,3 @@
+base: default
+description: The default ranges, with SiLU and Mish computed exactly
+exact_activations: true

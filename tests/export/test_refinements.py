@@ -1,0 +1,115 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import helper
+
+from edgedet.core.contract import Contract, GridOutput, InputSpec, Level
+from edgedet.core.images import read_image
+from edgedet.core.profiles import CalibrationProfile
+from edgedet.export.calibration import calibrate
+from edgedet.export.cheap_activations import costly_activations
+from edgedet.export.deferral import defer_head
+from edgedet.export.graph import INPUT, Graph
+from edgedet.export.placement import RULES
+from edgedet.export.quantize import quantize, weight_scales
+from edgedet.export.rounding import CompensatedRounding
+from edgedet.export.survey import Survey
+from edgedet.runtime.backends import load_backend
+from edgedet.runtime.pipeline import Pipeline
+
+CONTRACT = Contract(
+    class_names=[f"class {index}" for index in range(20)],
+    input=InputSpec(height=64, width=96),
+    output=GridOutput(size_coding="squared-sigmoid", levels=[Level(stride=8, anchors=[(9, 9), (20, 9)], xy_scale=2)]),
+)
+
+
+def network(*gate):
+    """Three activated convolutions and a YOLO head, with seeded weights."""
+    pixels = helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, CONTRACT.input.shape)
+    graph, random = Graph(helper.make_model(helper.make_graph([], "test", [pixels], []))), np.random.default_rng(0)
+    step = graph.steps("net")
+    x = step("Transpose", step("Cast", INPUT, to=onnx.TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    for inputs, spread in ((3, 0.004), (16, 0.12), (16, 0.12)):
+        weight, bias = random.normal(0, spread, (16, inputs, 3, 3)), random.normal(size=16)
+        opened = x = step("Conv", x, weight, bias, strides=[2, 2], pads=[1] * 4)
+        for operator in gate:
+            opened = step(operator, opened)
+        x = step("Mul", x, opened)
+    x = step("Conv", x, random.normal(0, 0.2, (50, 16, 1, 1)), random.normal(size=50))
+    graph.outputs = [step("Transpose", x, perm=[0, 2, 3, 1])]
+    return graph.to_model()
+
+
+def pipeline(model):
+    return Pipeline(load_backend("openvino", model.SerializeToString()), CONTRACT)
+
+
+def logits(model, path):
+    runner = pipeline(model)
+    runner.prepare([read_image(path)])
+    return runner.backend.run()[0].copy()
+
+
+@pytest.fixture(scope="module")
+def paths(dataset):
+    return [sample.path for sample in dataset.split("train")[:33]]
+
+
+@pytest.mark.parametrize("gate", [["Sigmoid"], ["Softplus", "Tanh"]])
+def test_cheap_activations_stay_near_the_exact_ones_on_another_image(gate, paths):
+    model = network(*gate)
+    cheaper = Survey(model, CONTRACT, paths[:32]).cheaper_model
+    assert [node.op_type for node in cheaper.graph.node].count("HardSwish") == 1  # the first holds 76% of the values
+    exact = logits(model, paths[32])
+    assert 0 < np.std(logits(cheaper, paths[32]) - exact) < 0.015 * exact.std()
+
+
+def test_other_gates_are_left_alone():
+    assert costly_activations(Graph(network("Tanh"))) == {}
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.sampled_from([3, 16, 80]), st.booleans())
+def test_compensated_rounding_errs_less_and_cannot_overflow(seed, channels, full_range):
+    random = np.random.default_rng(seed)
+    weight, mix = random.normal(size=(8, channels, 3, 3)).astype("f4"), random.normal(size=(3, channels))
+    graph = Graph(network())
+    layer = helper.make_node("Conv", ["x", graph.constant("w", weight)], ["y"])
+    rounding = CompensatedRounding(graph, layer)
+    *seen, unseen = (random.normal(size=(9, 8, 12, 12, 3)).cumsum(axis=3) @ mix).transpose(0, 1, 4, 2, 3).astype("f4")
+    for maps in seen:
+        rounding.add(maps, random)
+    steps = weight / weight_scales(weight, full_range)[:, None, None, None]
+    whole = rounding(steps, full_range)
+
+    def error(integers):
+        return torch.conv2d(torch.tensor(unseen), torch.tensor(integers - steps)).std()
+
+    assert error(whole) < 0.8 * error(np.rint(steps))
+    assert np.array_equal(whole, whole.astype(np.int8))
+    if not full_range:
+        row = whole.transpose(0, 2, 3, 1).reshape(8, -1)
+        assert 255 * np.abs(row[:, 0:-1:2] + row[:, 1::2]).max() <= 32767
+
+
+@pytest.mark.parametrize("score", [0.001, 0.3, 1.0])
+def test_a_deferred_head_gives_the_whole_heads_candidates(score, paths):
+    model = network("Sigmoid")
+    whole = quantize(model, calibrate(model, CONTRACT, paths[:4], CalibrationProfile(name="t")), RULES["openvino"])
+    found = []
+    for runner in (pipeline(whole), pipeline(defer_head(whole, CONTRACT))):
+        runner.prepare([read_image(paths[5])])
+        outputs = runner.backend.run()
+        candidates = runner.decode([output[0] for output in outputs], score)
+        found.append(np.sort(np.column_stack([candidates.xyxy, candidates.scores, candidates.class_ids]), axis=0))
+    assert outputs[0].shape == (1, 8, 12, 2) and bool(len(found[0])) == (score < 1)
+    assert found[1] == pytest.approx(found[0], abs=1e-3)
+
+
+def test_a_head_in_float_is_not_deferred():
+    model = network("Sigmoid")
+    assert defer_head(model, CONTRACT) is model
