@@ -1,0 +1,5 @@
+names:
+- disc
+- square
+- triangle
+val: images/val
