@@ -83,7 +83,9 @@ def train(
 
 def _show_training(result: Document) -> None:
     output.show_classes(result["validation"])
-    output.show_accuracies({"validation": result["validation"]})
+    output.show_accuracies(
+        {f"validation, with --tile {result['tile']}" if result.get("tile") else "validation": result["validation"]}
+    )
     print(f"Checkpoint: {result['checkpoint']}")
 
 

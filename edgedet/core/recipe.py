@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from edgedet.core.contract import Enhance, NmsMethod
 from edgedet.core.schema import Schema, validate
 from edgedet.core.settings import merged, read_settings
+from edgedet.core.tiles import SMALLEST_TILE
 
 SIZE_STEP = 32  # the coarsest stride: every input side is a multiple of it
 MAX_SIDE = 4096
@@ -87,6 +88,7 @@ class TrainSpec(Schema):
 
     imgsz: Side = 640
     test_imgsz: Side | None = None
+    tile: int | None = Field(default=None, ge=SMALLEST_TILE)  # the long side of tiles to train on, in source pixels
     epochs: PositiveInt | None = None
     iterations: PositiveInt | None = None
     batch: PositiveInt | None = None

@@ -86,7 +86,8 @@ class Pipeline:
         for first in found:
             layout = layouts.popleft()
             parts = [first, *islice(found, len(layout) - 1)]
-            yield first if len(parts) == 1 else suppress(stitch(parts, layout), self.contract.nms, score, iou, limit)
+            # Whatever a model's own NMS is, two views of one object are plain duplicates.
+            yield first if len(parts) == 1 else suppress(stitch(parts, layout), "hard", score, iou, limit)
 
     def _run(self, images: Iterator[np.ndarray]) -> Iterator[tuple[list[np.ndarray], list[Placement]]]:
         """Each batch's outputs. An accelerator works on one batch while the last is finished and the next is read."""

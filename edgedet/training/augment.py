@@ -40,6 +40,17 @@ def augment(
     return Picture(_recolour(image, spec, random), labels)
 
 
+def random_tile(picture: Picture, size: tuple[int, int], random: np.random.Generator) -> Picture:
+    """A (height, width) window of a picture, or as much of one as the picture has."""
+    extent = np.array(picture.image.shape[1::-1])
+    view = np.minimum(size[::-1], extent)
+    near = random.integers(extent - view + 1)
+    far = near + view
+    labels = _seen(picture.labels, near, far)
+    labels[:, 1:] -= np.tile(near, 2)
+    return Picture(picture.image[near[1] : far[1], near[0] : far[0]], labels)
+
+
 def _mosaic(pictures: list[Picture], size: tuple[int, int], spec: Augment, random: np.random.Generator) -> Picture:
     """Lay the pictures out, pick a view, and warp only what the view shows, straight into the result."""
     view = np.array(size[::-1])
@@ -65,12 +76,16 @@ def _mosaic(pictures: list[Picture], size: tuple[int, int], spec: Augment, rando
         window = canvas[near[1] : far[1], near[0] : far[0]]
         cv2.warpAffine(picture.image, matrix, (far - near).tolist(), window, borderMode=cv2.BORDER_REPLICATE)
         whole = picture.labels[:, 1:] * scale + np.tile(start, 2)
-        seen = np.clip(whole, np.tile(near, 2), np.tile(far, 2))
-        enough = (boxes.sizes(seen).min(axis=1) >= _LEAST_SIDE) & (
-            boxes.areas(seen) >= _LEAST_VISIBLE * boxes.areas(whole)
-        )
-        kept.append(np.column_stack([picture.labels[:, 0], seen])[enough].astype(np.float32))
+        kept.append(_seen(np.column_stack([picture.labels[:, 0], whole]), near, far))
     return Picture(canvas, np.concatenate(kept))
+
+
+def _seen(labels: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
+    """Labels clipped to a window's two corners, without those of which too little is left."""
+    whole = labels[:, 1:]
+    seen = np.clip(whole, np.tile(near, 2), np.tile(far, 2))
+    enough = (boxes.sizes(seen).min(axis=1) >= _LEAST_SIDE) & (boxes.areas(seen) >= _LEAST_VISIBLE * boxes.areas(whole))
+    return np.column_stack([labels[:, 0], seen])[enough].astype(np.float32)
 
 
 def _recolour(image: np.ndarray, spec: Augment, random: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Batches of augmented pictures. Each depends only on the seed, epoch and position, so a resumed run repeats them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -16,10 +17,11 @@ from edgedet.core.images import read_image
 from edgedet.core.letterbox import PAD_VALUE, place, resize_into
 from edgedet.data.dataset import Sample
 from edgedet.data.input_size import fitted_size
-from edgedet.training.augment import Picture, augment
+from edgedet.training.augment import Picture, augment, random_tile
 from edgedet.training.schedule import Schedule
 
 _PLAINLY_FITS = 2 << 30  # bytes of resized images
+_TILE_SHARE = 0.8  # the rest are whole images, which tiled detection looks at too
 
 
 class Batch(NamedTuple):
@@ -38,11 +40,15 @@ class TrainingPictures(Dataset[Picture]):
         self.samples, self.schedule, self._enhance = samples, schedule, enhance
         spec = schedule.spec
         self.size = fitted_size(spec.imgsz, samples)
-        fits = 3 * len(samples) * self.size[0] * self.size[1] <= _PLAINLY_FITS
+        self._views = [(sample, self.size) for sample in samples]
+        if spec.tile:  # then each image is also kept at the scale at which a tile fills the input
+            zoom = spec.imgsz / spec.tile
+            self._views += [(s, (math.ceil(s.height * zoom), math.ceil(s.width * zoom))) for s in samples]
+        fits = 3 * sum(math.prod(size) for _, size in self._views) <= _PLAINLY_FITS
         self._cache = []
         if fits if spec.cache is None else spec.cache:
             with ThreadPoolExecutor(usable_cores()) as pool:
-                self._cache = list(pool.map(self._read, samples))
+                self._cache = list(pool.map(lambda view: self._read(*view), self._views))
 
     def __getitem__(self, draw: _Draw) -> Picture:
         spec = self.schedule.spec
@@ -51,20 +57,23 @@ class TrainingPictures(Dataset[Picture]):
             spec.augment if self.schedule.uses_mosaic(draw.epoch) else spec.augment.model_copy(update={"mosaic": 1})
         )
         return augment(
-            self._picture(draw.sample),
-            lambda: self._picture(int(random.integers(len(self.samples)))),
+            self._picture(draw.sample, random),
+            lambda: self._picture(int(random.integers(len(self.samples))), random),
             self.size,
             options,
             random,
         )
 
-    def _picture(self, index: int) -> Picture:
-        return self._cache[index] if self._cache else self._read(self.samples[index])
+    def _picture(self, index: int, random: np.random.Generator) -> Picture:
+        tiled = self.schedule.spec.tile and random.random() < _TILE_SHARE
+        index += len(self.samples) if tiled else 0
+        picture = self._cache[index] if self._cache else self._read(*self._views[index])
+        return random_tile(picture, self.size, random) if tiled else picture
 
-    def _read(self, sample: Sample) -> Picture:
+    def _read(self, sample: Sample, size: tuple[int, int]) -> Picture:
         """Resized as deployment would. Crowds and ignored regions are greyed out, apart from the targets in them."""
         source = read_image(sample.path)
-        at = place(source.shape, self.size)
+        at = place(source.shape, size)
         image = np.empty((at.height, at.width, 3), np.uint8)
         resize_into(source, image, self._enhance)
         scale = np.array([at.width / sample.width, at.height / sample.height] * 2, np.float32)

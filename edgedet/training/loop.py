@@ -111,7 +111,7 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
     if schedule.evaluates(epoch):
         averaged = replace(run.start, network=learner.ema.network)
         size = fitted_size(averaged.info.imgsz, run.tuning)
-        accuracy = score(torch_pipeline(averaged, *size, batch=min(4, len(run.tuning))), run.tuning)
+        accuracy = score(torch_pipeline(averaged, *size, min(4, len(run.tuning)), run.spec.tile), run.tuning)
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
         if _best_epoch(history) == epoch:
@@ -137,6 +137,6 @@ def _conclude(run: Run, history: History) -> Checkpoint:
     best = read_checkpoint(run.folder / BEST)
     best.network.to(run.hardware.device)
     draw_curves(run.folder / "curves.png", history)
-    pipeline = torch_pipeline(best, *fitted_size(best.info.imgsz, run.tuning))
+    pipeline = torch_pipeline(best, *fitted_size(best.info.imgsz, run.tuning), tile=run.spec.tile)
     write_image(run.folder / "predictions.jpg", sample_sheet(pipeline, run.tuning))
     return best

@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from edgedet.bench.scoring import score
@@ -50,9 +51,10 @@ def train(
 def train_inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
     """All that decides a training run's result."""
     weights = _weights(recipe)
+    idle = {"workers", "cache"} if recipe.train.tile else {"workers", "cache", "tile"}
     return {
         "model": recipe.model.model_dump(mode="json"),
-        "schedule": recipe.train.model_dump(mode="json", exclude={"workers", "cache"}),
+        "schedule": recipe.train.model_dump(mode="json", exclude=idle),
         "weights": weights and sha256(weights),
         "data": dataset_digest(dataset),
     }
@@ -61,10 +63,12 @@ def train_inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
 def conclude(out: Path, best: Checkpoint, dataset: Dataset, details: dict[str, Any]) -> dict[str, Any]:
     """Score a finished run on the validation split, and mark it as done."""
     validation = dataset.split("val")
-    accuracy = score(torch_pipeline(best, *fitted_size(best.info.imgsz, validation)), validation)
+    tile = best.info.training.tile if best.info.training else None
+    accuracy = score(torch_pipeline(best, *fitted_size(best.info.imgsz, validation), tile=tile), validation)
     result = {
         "checkpoint": BEST,
         "epochs": best.info.epochs,
+        "tile": tile,
         **details,
         "validation": accuracy.model_dump(mode="json"),
     }
@@ -79,19 +83,19 @@ def _weights(recipe: Recipe) -> Path | None:
 
 def _starting_point(recipe: Recipe, dataset: Dataset, samples: Sequence[Sample]) -> Checkpoint:
     check_images(sample.path for name in ("train", "val") for sample in dataset.split(name))
-    spec = _with_anchors(recipe.model, samples, recipe.train.imgsz)
+    spec = _with_anchors(recipe.model, samples, recipe.train.imgsz, recipe.train.tile)
     torch.manual_seed(recipe.train.seed)
     network, origin = start_network(spec, dataset.class_names, _weights(recipe))
     imgsz = recipe.train.test_imgsz or recipe.train.imgsz
     return Checkpoint(network, CheckpointInfo(model=spec, class_names=dataset.class_names, imgsz=imgsz, origin=origin))
 
 
-def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int) -> ModelSpec:
+def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int, tile: int | None) -> ModelSpec:
     """`kmeans` always fits anchors to the data; `auto` does so only when the defaults miss boxes."""
     if spec.anchors not in ("auto", "kmeans"):
         return spec
     anchors = network_class(spec.family).default_anchors(spec)
-    sizes = box_sizes(samples, imgsz)
+    sizes = np.concatenate([box_sizes([s], imgsz) * (max(s.width, s.height) / tile if tile else 1) for s in samples])
     if spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < _ENOUGH_REACHABLE):
         anchors = cluster_anchors(sizes, [len(level) for level in anchors])
         note(f"Anchors fitted to the data: {anchors}")

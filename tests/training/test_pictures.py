@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgedet.core.images import write_image
 from edgedet.core.letterbox import PAD_VALUE
 from edgedet.core.recipe import Augment, TrainSpec, load_recipe
+from edgedet.data.dataset import Sample
 from edgedet.training.augment import Picture, augment
 from edgedet.training.loader import TrainingPictures, _Draw
 from edgedet.training.schedule import Schedule
@@ -71,3 +73,21 @@ def test_schedules_scale_to_the_data_unless_fixed(recipe, images, expected):
 def test_the_rate_warms_up_and_decays():
     schedule = Schedule.fit(TrainSpec(epochs=10, batch=10, lr=1, final_lr=0.1, warmup_iterations=9), 100)
     assert [schedule.learning_rate(step) for step in (0, 33, 99)] == pytest.approx([0.1, 0.7, 0.1])
+
+
+def test_training_on_tiles_shows_objects_larger_and_keeps_their_labels_on_them(tmp_path):
+    image = np.zeros((256, 256, 3), np.uint8)
+    xyxy = np.array([[x, y, x + 16, y + 16] for x in range(8, 256, 48) for y in range(8, 256, 48)])
+    for left, top, right, bottom in xyxy:
+        image[top:bottom, left:right] = 255
+    write_image(tmp_path / "a.png", image)
+    sample = Sample.create(tmp_path / "a.png", (256, 256), xyxy, [0] * len(xyxy))
+    still = Augment(mosaic=1, scale=0, translate=0, hue=0, saturation=0, brightness=0)
+    pictures = TrainingPictures([sample], Schedule.fit(TrainSpec(imgsz=64, tile=64, augment=still), 1), "none")
+    widest = []
+    for position in range(30):
+        picture = pictures[_Draw(1, position, 0)]
+        for left, top, right, bottom in np.rint(picture.labels[:, 1:]).astype(int):
+            assert picture.image[top:bottom, left:right].min() > 200
+        widest.append((picture.labels[:, 3] - picture.labels[:, 1]).max(initial=0))
+    assert min(widest) <= 4 and np.median(widest) == 16
