@@ -1,15 +1,41 @@
 """OpenVINO on a CPU, or on an Intel GPU or NPU."""
 
 import os
+import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import openvino
 
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import cache_folder, fingerprint
 from edgedet.runtime.backends import LoadOptions
+
+_CONVERTER = "openvino.tools.ovc"
+
+
+def _import_runtime() -> Any:
+    """OpenVINO, with its model converter left until someone asks for it: that is a quarter of the start-up time."""
+    if "openvino" in sys.modules:
+        return import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        runtime: Any = import_module("openvino")
+    finally:
+        del sys.modules[_CONVERTER]
+
+    def attribute(name: str) -> Any:
+        if name != "convert_model":
+            raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+        return import_module(_CONVERTER).convert_model
+
+    runtime.__getattr__ = attribute
+    return runtime
+
+
+openvino = _import_runtime()
 
 
 class OpenVinoBackend:

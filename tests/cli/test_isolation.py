@@ -74,6 +74,14 @@ def test_a_missing_extra_names_its_install_command(run, scenes, tmp_path):
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "pip install '.[train]'" in done.stderr
 
 
+def test_openvinos_converter_is_loaded_only_when_a_program_asks_for_it(run):
+    script = (
+        "import sys, edgedet.runtime.openvino_backend; print('openvino.tools.ovc' in sys.modules);"
+        "from openvino import convert_model; print(convert_model.__name__)"
+    )
+    assert run("-c", script).stdout.split() == ["False", "convert_model"]
+
+
 def test_help_imports_nothing_heavy(run):
     done = run("-m", "edgedet", "--help", absent=("numpy", "cv2", "pydantic"))
     assert done.returncode == 0 and "predict" in done.stdout
