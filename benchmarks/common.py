@@ -20,6 +20,7 @@ WORK = HERE.parent / "runs" / "benchmarks"
 WEIGHTS = DATA / "weights" / "yolov5n.pt"
 VIDEO = DATA / "videos" / "dashcam-720p.mp4"
 _PEER = HERE.parent / ".peer"
+_PEER_SIDES = ("peer.", "sahi_side.")
 
 
 def peer_command(*arguments):
@@ -32,9 +33,9 @@ def peer_command(*arguments):
     return [_PEER / "bin" / "python", *map(str, arguments)]
 
 
-def peer(job, **options):
-    """Run one function of peer.py."""
-    subprocess.run(peer_command(HERE / "peer.py", job, json.dumps(options, default=str)), check=True, stdout=sys.stderr)
+def peer(job, script="peer.py", **options):
+    """Run one function of a script in the peer's environment."""
+    subprocess.run(peer_command(HERE / script, job, json.dumps(options, default=str)), check=True, stdout=sys.stderr)
 
 
 def edgedet(*arguments, statuses=(0,)):
@@ -45,10 +46,10 @@ def edgedet(*arguments, statuses=(0,)):
     return json.loads(done.stdout)
 
 
-def side(factory, **options):
+def side(factory, frames=VIDEO, **options):
     """The command that serves timings of `module.function(**options)`, in the environment it needs."""
-    arguments = [HERE / "side.py", VIDEO, factory, json.dumps(options, default=str)]
-    return peer_command(*arguments) if factory.startswith("peer.") else [sys.executable, *arguments]
+    arguments = [HERE / "side.py", frames, factory, json.dumps(options, default=str)]
+    return peer_command(*arguments) if factory.startswith(_PEER_SIDES) else [sys.executable, *arguments]
 
 
 def race(sides, rounds=9):
@@ -82,12 +83,12 @@ def _block(worker):
     return json.loads(worker.stdout.readline())
 
 
-def peer_accuracy(model, shape, dataset):
+def peer_accuracy(model, shape, dataset, script="peer.py", **options):
     """The peer's detections on the validation split, scored by the evaluator that scores ours."""
     samples = dataset.split("val")
     images, found = WORK / "images.json", WORK / "detections.json"
     images.write_text(json.dumps([str(sample.path) for sample in samples]))
-    peer("predict", model=model, shape=shape, images=images, out=found)
+    peer("predict", script, model=model, shape=shape, images=images, out=found, **options)
     tables = [np.array(rows, np.float32).reshape(-1, 6) for rows in json.loads(found.read_text())]
     detections = [Detections(table[:, :4], table[:, 4], table[:, 5].astype(int)) for table in tables]
     return coco_accuracy(samples, detections, dataset.class_names)

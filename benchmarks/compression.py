@@ -22,18 +22,20 @@ from edgedet.workflows.build import train_on
 from edgedet.workflows.stopwatch import race
 
 DATASETS = {"hardhat": ["head", "helmet"], "road-signs": None}
-UNIFORM_RATIOS = (0.25, 0.5)  # widths stay multiples of 16, which leaves few distinct steps
+UNIFORM_RATIOS = (0.25, 0.5)
 
 
 def uniformly_pruned(source, ratio):
+    """Layers of up to 32 channels are spared: in multiples of 16 they would be halved, which ruins the model."""
     network = copy.deepcopy(source.network)
+    narrow = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d) and layer.out_channels <= 32]
     torch_pruning.pruner.BasePruner(
         network,
         torch.zeros(1, 3, 64, 64),
         torch_pruning.importance.GroupMagnitudeImportance(),
         pruning_ratio=ratio,
         round_to=16,
-        ignored_layers=network.output_layers(),
+        ignored_layers=[*network.output_layers(), *narrow],
     ).step()
     return Checkpoint(network, source.info)
 

@@ -1,4 +1,4 @@
-"""One side of a race: for each line on standard input, it times a pass over a video's frames."""
+"""One side of a race: for each line on standard input, it times a pass over a video's frames or a folder's images."""
 
 import json
 import os
@@ -11,9 +11,13 @@ from pathlib import Path
 import cv2
 
 MOST_SECONDS = 1.5
+FOLDER_IMAGES = 8  # few enough for a slow side to see them all in a pass
 
 
 def frames(path):
+    if Path(path).is_dir():
+        yield from (cv2.imread(str(image)) for image in sorted(Path(path).iterdir())[:FOLDER_IMAGES])
+        return
     capture = cv2.VideoCapture(path)
     while (frame := capture.read()[1]) is not None:
         yield frame
