@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export PATH := $(PATH):/usr/sbin:$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup demo lint test test-slow test-gpu test-jetpack jetpack nvidia
+.PHONY: setup demo lint test test-slow test-gpu test-jetpack jetpack mediamtx nvidia
 
 setup: .venv/installed
 
@@ -31,7 +32,13 @@ test-gpu: setup
 test-jetpack: setup jetpack
 	$(BIN)/pytest -m jetpack -rs
 
-# The two environments below are optional: where one cannot be installed, its tests skip and say why.
+# The environments below are optional: where one cannot be installed, its tests skip and say why.
+
+# The RTSP server that stands in for cameras.
+mediamtx: .venv/tools/bin/mediamtx
+
+.venv/tools/bin/mediamtx: | setup
+	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge mediamtx
 
 # NVIDIA's own builder, which needs no GPU, and the packages that the test doubles are compared with.
 nvidia: .venv/nvidia/installed

@@ -63,7 +63,7 @@ class CompensatedRounding:
     @cached_property
     def _shares(self) -> list[np.ndarray]:
         """For each block, how much of each earlier weight's error a weight takes on."""
-        shares = []
+        shares: list[np.ndarray] = []
         while self._products:
             mean = self._sum[self._blocks[len(shares)]] / self._count
             covariance = self._products.pop(0) / self._count - np.outer(mean, mean)
