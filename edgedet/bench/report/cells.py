@@ -26,6 +26,7 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Row]
     changes: Sequence[Estimate] = ()  # one for each row, which a page draws
+    minor: Sequence[str] = ()  # headings of the columns that a phone has no room for
 
     @property
     def numeric(self) -> list[bool]:

@@ -25,4 +25,5 @@ def variants(group: Sequence[BenchResult]) -> Table:
         + (" Each change in mAP is from that result's own source model." if dataset else ""),
         ["Result", "Variant", "Input", "p50", "p99", "FPS", *(("mAP", "Change") if dataset else ())],
         rows,
+        minor=("p99", "Change"),
     )

@@ -102,6 +102,7 @@ def classes(result: BenchResult) -> Table | None:
         ["Class", "Objects", "Source AP", "AP", *_CHANGE, "AR", "AR change"],
         [cells for _, cells in rows],
         [change for change, _ in rows],
+        minor=("Source AP", "AR change"),
     )
 
 
