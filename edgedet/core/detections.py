@@ -36,6 +36,16 @@ class Detections:
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows])
 
+    def to_records(self, class_names: Sequence[str]) -> list[dict[str, Any]]:
+        """Each detection as plain values for JSON: its `class`, `class_id`, `score` and `xyxy`."""
+        rows = zip(
+            self.xyxy.astype(float).round(2).tolist(), self.scores.tolist(), self.class_ids.tolist(), strict=True
+        )
+        return [
+            {"class": class_names[class_id], "class_id": class_id, "score": round(score, 4), "xyxy": xyxy}
+            for xyxy, score, class_id in rows
+        ]
+
     @classmethod
     def empty(cls) -> "Detections":
         return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64))

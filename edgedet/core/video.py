@@ -8,43 +8,58 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from edgedet.core.containers import is_incomplete
 from edgedet.core.errors import EdgedetError
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".wmv"})
-_LEAST_SHARE = 0.95
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".3gp"}
+)
+_MOST_BAD_FRAMES = 300  # in a row; OpenCV reports a bad frame just as it does the end
 
 # FFmpeg would print its own account of a bad file beside our one line.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
 
 class VideoFile:
-    """A video's frames, as BGR arrays. It can be iterated once."""
+    """A video's frames, as upright BGR arrays. It can be iterated once.
+
+    A file that is cut short or damaged gives every frame that it can, and then raises `EdgedetError`.
+    """
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise EdgedetError(f"video {path} does not exist: check the path")
         self._capture = cv2.VideoCapture(str(path.resolve()))
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # some releases of OpenCV leave it off
         if not self._capture.grab():
             raise EdgedetError(f"{path} is damaged or not a video: replace it, or convert it to MP4")
-        self.fps = self._capture.get(cv2.CAP_PROP_FPS) or 25.0
-        self._stated_frames = int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))
+        self.fps: float = self._capture.get(cv2.CAP_PROP_FPS) or 25.0
+        self.stated_frames = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # an estimate; 0 if unknown
         self._path = path
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        frames, seconds = 0, 0.0
+        return (frame for _, frame in self.timed())
+
+    def timed(self) -> Iterator[tuple[float, np.ndarray]]:
+        """Each frame after its time in seconds, by the container's timestamps. Times always rise."""
+        frames, failures, damaged, seconds = 0, 0, False, -1 / self.fps
         try:
             ok, frame = self._capture.retrieve()
-            while ok:
-                frames, seconds = frames + 1, self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                yield frame
+            while ok or (frames < self.stated_frames and failures < _MOST_BAD_FRAMES):
+                if ok:
+                    stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                    seconds = stamp if stamp > seconds else seconds + 1 / self.fps  # a frame with no stamp gives 0
+                    frames, damaged = frames + 1, damaged or failures > 0
+                    yield seconds, frame
+                failures = 0 if ok else failures + 1
                 ok, frame = self._capture.read()
         finally:
             self._capture.release()
-        # With a variable frame rate the stated count is only an estimate, but the stated duration holds.
-        if max(frames, seconds * self.fps + 1) < _LEAST_SHARE * self._stated_frames - 2:
-            raise EdgedetError(
-                f"{self._path} is cut short, after {frames} of {self._stated_frames} frames: copy it again"
-            )
+        count = f"{frames} of {self.stated_frames} frames"
+        if frames < self.stated_frames and is_incomplete(self._path):
+            raise EdgedetError(f"{self._path} is cut short, after {count}: copy it again")
+        if damaged:
+            raise EdgedetError(f"{self._path} is damaged, and gave only {count}: copy it again")
 
 
 class VideoWriter:

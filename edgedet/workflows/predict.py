@@ -91,11 +91,4 @@ def _with_ending(path: Path, writable: frozenset[str], fallback: str) -> Path:
 
 
 def _record(found: Detections, names: list[str], shape: tuple[int, ...]) -> dict[str, Any]:
-    rows = zip(
-        found.xyxy.astype(float).round(2).tolist(),
-        found.scores.tolist(),
-        found.class_ids.tolist(),
-        strict=True,
-    )
-    detections = [{"class": names[i], "class_id": i, "score": round(score, 4), "xyxy": xyxy} for xyxy, score, i in rows]
-    return {"width": shape[1], "height": shape[0], "detections": detections}
+    return {"width": shape[1], "height": shape[0], "detections": found.to_records(names)}

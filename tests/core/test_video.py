@@ -1,0 +1,87 @@
+import shutil
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+
+from edgedet import EdgedetError
+from edgedet.core.video import VideoFile
+
+pytestmark = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+
+
+def ffmpeg(*arguments):
+    subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments)], check=True)
+    return arguments[-1]
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    """40 frames of 96×64, a tenth of a second apart."""
+    path = tmp_path_factory.mktemp("video") / "街 1.mp4"
+    source = ("-f", "lavfi", "-i", "testsrc=s=96x64:r=10:d=4,noise=alls=20:allf=t")
+    return ffmpeg(*source, "-pix_fmt", "yuv420p", "-g", 10, "-movflags", "+faststart", path)
+
+
+def read_until_refused(path, words):
+    frames = []
+    with pytest.raises(EdgedetError, match=words) as refusal:
+        frames.extend(VideoFile(path))
+    assert f"{len(frames)} of" in str(refusal.value)
+    return frames
+
+
+def test_a_portrait_phone_clip_is_upright(clip, tmp_path):
+    level, turned = (struct.pack(">5i", *(n << 16 for n in matrix)) for matrix in ([1, 0, 0, 0, 1], [0, 1, 0, -1, 0]))
+    head, track, rest = clip.read_bytes().partition(b"tkhd")
+    (tmp_path / "phone.mp4").write_bytes(head + track + rest.replace(level, turned, 1))
+    assert np.array_equal(next(iter(VideoFile(tmp_path / "phone.mp4"))), np.rot90(next(iter(VideoFile(clip))), -1))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+def test_a_variable_frame_rate_keeps_every_frame_and_its_time(clip, tmp_path, suffix):
+    slowing = "setpts='if(lt(N,20),N*0.1,2+(N-20)*0.5)/TB'"
+    path = ffmpeg("-i", clip, "-vf", slowing, "-vsync", "vfr", tmp_path / f"a.{suffix}")
+    expected = [n * 0.1 if n < 20 else 2 + (n - 20) * 0.5 for n in range(40)]
+    assert [seconds for seconds, _ in VideoFile(path).timed()] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("suffix", ["avi", "h264"])
+def test_frames_without_timestamps_follow_at_the_frame_rate(clip, tmp_path, suffix):
+    video = VideoFile(ffmpeg("-i", clip, "-c", "copy", tmp_path / f"a.{suffix}"))
+    times = [seconds for seconds, _ in video.timed()]
+    assert len(times) == 40 and np.diff(times).min() == pytest.approx(1 / video.fps)
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "frames"),
+    [
+        ("-i CLIP -f lavfi -i sine=d=8", "longer-sound.mkv", 40),
+        ("-i CLIP -f lavfi -i sine=d=8", "longer-sound.ts", 40),
+        ("-i CLIP -f lavfi -i sine=d=8", "longer-sound.wmv", 40),
+        ("-ss 1.9 -i CLIP -c copy", "trimmed.mov", 21),
+        ("-i CLIP -c copy -output_ts_offset 100", "late-start.mkv", 40),
+    ],
+)
+def test_a_wrong_frame_count_is_no_error(clip, tmp_path, options, name, frames):
+    video = VideoFile(ffmpeg(*(clip if word == "CLIP" else word for word in options.split()), tmp_path / name))
+    assert len(list(video)) == frames < video.stated_frames
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+@pytest.mark.parametrize("filling", [b"", b"\0"])
+def test_a_file_cut_short_gives_its_frames_and_then_says_so(clip, tmp_path, suffix, filling):
+    path = ffmpeg("-i", clip, "-crf", 10, "-q:v", 2, "-movflags", "+faststart", tmp_path / f"a.{suffix}")
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2] + filling * (len(whole) - len(whole) // 2))
+    assert 5 < len(read_until_refused(path, "cut short")) < 30
+
+
+def test_frames_after_a_damaged_stretch_are_not_lost(clip, tmp_path):
+    content = bytearray(clip.read_bytes())
+    start, length = len(content) // 3, len(content) // 8
+    content[start : start + length] = bytes(length)
+    (tmp_path / "a.mp4").write_bytes(content)
+    frames = read_until_refused(tmp_path / "a.mp4", "is damaged")
+    assert len(frames) > 25 and np.array_equal(frames[-1], list(VideoFile(clip))[-1])
