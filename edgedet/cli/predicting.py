@@ -21,6 +21,11 @@ def predict(
     score: Annotated[float, Option(help="The least score to report.")] = DEFAULT_SCORE,
     iou: o.Iou = DEFAULT_IOU,
     annotate: Annotated[bool, Option(help="Write copies with the boxes drawn.")] = True,
+    formats: Annotated[
+        list[str] | None, Option("--format", help="Also write coco, yolo, yolo-scores or csv. Repeatable.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="A dataset whose ids the COCO and YOLO files should use.")] = None,
+    classes: o.Classes = None,
     tile: o.Tile = None,
     imgsz: o.InputSize = None,
     backend: o.Backend = None,
@@ -30,19 +35,24 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Detect objects in images and videos."""
+    from edgedet.data.writers import DETECTIONS
     from edgedet.workflows.models import RunOptions
-    from edgedet.workflows.predict import DETECTIONS, PredictOptions, predict
+    from edgedet.workflows.predict import PredictOptions, predict
 
     def show(summary: Document) -> None:
         if summary["objects"]:
             output.table(["Class", "Detections"], summary["objects"].items())
+        for note in summary["notes"]:
+            print(note)
         count = sum(summary["objects"].values())
         print(
             f"Images and frames: {summary['frames']}; detections with {summary['runner']}: {count}; in {summary['out']}"
         )
 
     run = RunOptions(backend, precision, imgsz, device, tile)
-    summary = predict(model, source, out, run, PredictOptions(score, iou, annotate, overwrite))
+    dataset = o.dataset_of(data, None) if data else None
+    options = PredictOptions(score, iou, annotate, overwrite, formats or (), dataset, o.class_list(classes))
+    summary = predict(model, source, out, run, options)
     if as_json:
         with Path(summary["out"], DETECTIONS).open(encoding="utf-8") as lines:
             summary["results"] = [json.loads(line) for line in lines]

@@ -1,5 +1,6 @@
 """The bundle: a folder of graphs and records that a JSON manifest describes."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,8 +54,8 @@ class Manifest(Schema):
 
     @model_validator(mode="after")
     def _files_stay_inside(self) -> "Manifest":
-        for name in self.files:
-            if name != Path(name).name or name.startswith(".") or "\\" in name:
+        for name in (*self.files, *self.references.values(), *(variant.graph for variant in self.variants)):
+            if name != Path(name).name or name.startswith(".") or "\\" in name or "\0" in name:
                 raise ValueError(f"file '{name}' lies outside the bundle")
         return self
 
@@ -72,7 +73,14 @@ class Bundle:
             inner = folder / "bundle"
             remedy = f"use {inner}" if (inner / MANIFEST).is_file() else "make one with `edgedet export`"
             raise EdgedetError(f"{folder} is not a bundle, as it has no {MANIFEST}: {remedy}")
-        return cls(folder, validate_stored(Manifest, read_json(folder / MANIFEST), folder / MANIFEST))
+        manifest = validate_stored(Manifest, read_json(folder / MANIFEST), folder / MANIFEST)
+        for name in manifest.files:
+            if not Path(os.path.realpath(folder / name)).is_relative_to(folder.resolve()):
+                raise EdgedetError(
+                    f"{folder / name} is a link that leads outside the bundle: put the file itself there, "
+                    "as `cp -rL` does"
+                )
+        return cls(folder, manifest)
 
     @classmethod
     def seal(cls, folder: Path, manifest: Manifest) -> "Bundle":

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,48 @@ from edgedet.core.errors import EdgedetError
 
 PARTIAL = ".*.partial"  # the temporary names of writes
 WRITTEN = ".edgedet-files"  # lists what an output folder held when it was made
+MIB = 1 << 20
+_LARGEST_TEXT = 256 * MIB
 
 
-def read_text(path: Path) -> str:
+class LineError(EdgedetError):
+    """A fault at a known line of a file."""
+
+    def __init__(self, path: Path, line: int | None, problem: str) -> None:
+        super().__init__(path, line, problem)
+        self.path, self.line, self.problem = path, line, problem
+
+    def __str__(self) -> str:
+        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.problem}"
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A file's content, unless it is larger than `limit` bytes."""
+    with path.open("rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise EdgedetError(
+                f"{path} is {size / MIB:.0f} MiB, past the limit of {limit // MIB} MiB for such a file: "
+                "check that it is the right one, or split it"
+            )
+        return file.read()
+
+
+def read_text(path: Path, limit: int = _LARGEST_TEXT) -> str:
     """A UTF-8 file's text, with or without a byte-order mark."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise EdgedetError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, limit: int = _LARGEST_TEXT, object_hook: Callable[[dict], Any] | None = None) -> Any:
+    remedy = "restore the file or write it again"
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, limit), object_hook=object_hook)
     except json.JSONDecodeError as error:
-        raise EdgedetError(
-            f"{path}:{error.lineno}: not valid JSON ({error.msg}): restore the file or write it again"
-        ) from None
+        raise LineError(path, error.lineno, f"not valid JSON ({error.msg}): {remedy}") from None
+    except (RecursionError, ValueError):
+        raise EdgedetError(f"{path} nests too deeply, or holds an endless number: {remedy}") from None
 
 
 def sha256(path: Path) -> str:
@@ -50,6 +76,11 @@ def cache_folder(name: str) -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("EDGEDET_CACHE") or user_cache_path("edgedet")) / name
+
+
+def new_run_folder(name: str) -> Path:
+    """The first of `runs/NAME-1`, `runs/NAME-2` and so on that is not taken."""
+    return next(path for number in count(1) if not (path := Path("runs", f"{name}-{number}")).exists())
 
 
 def check_output(path: Path, overwrite: bool, marker: str) -> None:

@@ -1,17 +1,21 @@
 """Finds and merges the YAML settings: recipes, calibration profiles and devices."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
 
-from edgedet.core.errors import EdgedetError, unknown_name
-from edgedet.core.files import read_text
+from edgedet.core.errors import EdgedetError, first_line, unknown_name
+from edgedet.core.files import MIB, LineError, read_text
 
 Kind = Literal["recipes", "calibration", "devices"]
 _NOUNS = {"recipes": "recipe", "calibration": "calibration profile", "devices": "target"}
 _PACKAGE = Path(__file__).parents[1]
+_LARGEST_YAML = 4 * MIB
+_MOST_VALUES = 1_000_000
+_YAML_ERRORS = yaml.YAMLError, RecursionError, ValueError
 
 
 def builtin(kind: Kind) -> dict[str, Path]:
@@ -20,13 +24,48 @@ def builtin(kind: Kind) -> dict[str, Path]:
     return dict(sorted((path.stem, path) for path in (root / kind).glob("*.yaml")))
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and aliases that multiply a small file into a vast one."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _count_values(node, {}) > _MOST_VALUES:
+            raise yaml.MarkedYAMLError(problem=f"its aliases expand past the limit of {_MOST_VALUES:,} values")
+        return super().construct_document(node)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
+
+
+class _TextLoader(_Loader):
+    """Leaves `no`, `007` and `1.10` as they are written."""
+
+
+for _tag in ("bool", "int", "float", "timestamp", "value"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+
+
+def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    if isinstance(node, yaml.CollectionNode) and node not in counted:
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        counted[node] = 1 + sum(_count_values(child, counted) for child in children)
+    return counted.get(node, 1)
+
+
+def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """With `as_text`, every single value is a string or None."""
     try:
-        values = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        problem = getattr(error, "problem", "unreadable characters")
-        raise EdgedetError(f"{path}{line}: not valid YAML ({problem}): correct the file") from None
+        values = yaml.load(read_text(path, _LARGEST_YAML), _TextLoader if as_text else _Loader)
+    except _YAML_ERRORS as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = "it nests too deeply" if isinstance(error, RecursionError) else getattr(error, "problem", None)
+        raise LineError(
+            path, mark and mark.line + 1, f"not valid YAML ({problem or first_line(error)}): correct the file"
+        ) from None
     if not isinstance(values, dict):
         raise EdgedetError(f"{path} must hold `key: value` lines")
     return values
@@ -74,8 +113,8 @@ def _parse_override(text: str) -> dict[str, Any]:
     if not (key and equals):
         raise problem
     try:
-        value = yaml.safe_load(literal)
-    except yaml.YAMLError:
+        value = yaml.load(literal, _Loader)
+    except _YAML_ERRORS:
         raise problem from None
     for part in reversed(key.strip().split(".")):
         value = {part: value}

@@ -20,6 +20,22 @@ _MOST_BAD_FRAMES = 300  # in a row; OpenCV reports a bad frame just as it does t
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
 
+def is_video(path: Path) -> bool:
+    """By its name; a GIF is one if it moves."""
+    if path.suffix.lower() == ".gif":
+        capture = cv2.VideoCapture(_name_for_opencv(path))
+        return capture.grab() and capture.grab()
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _name_for_opencv(path: Path) -> str:
+    """An absolute name is never taken for a URL. One that is not valid Unicode would crash the process."""
+    name = str(path.resolve())
+    if name != name.encode(errors="replace").decode():
+        raise EdgedetError(f"the path {name!a} is not UTF-8, so OpenCV cannot open it: rename it")
+    return name
+
+
 class VideoFile:
     """A video's frames, as upright BGR arrays. It can be iterated once.
 
@@ -29,7 +45,7 @@ class VideoFile:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise EdgedetError(f"video {path} does not exist: check the path")
-        self._capture = cv2.VideoCapture(str(path.resolve()))
+        self._capture = cv2.VideoCapture(_name_for_opencv(path))
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # some releases of OpenCV leave it off
         if not self._capture.grab():
             raise EdgedetError(f"{path} is damaged or not a video: replace it, or convert it to MP4")
@@ -74,7 +90,7 @@ class VideoWriter:
         if not self._writer.isOpened():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             size = frame.shape[1], frame.shape[0]
-            if not self._writer.open(str(self._path), cv2.VideoWriter.fourcc(*"mp4v"), self._fps, size):
+            if not self._writer.open(_name_for_opencv(self._path), cv2.VideoWriter.fourcc(*"mp4v"), self._fps, size):
                 raise EdgedetError(f"OpenCV cannot write {self._path.name}: pass --no-annotate")
         self._writer.write(frame)
         self._frames += 1

@@ -1,85 +1,154 @@
 """COCO datasets: one JSON file of annotations per split."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import read_json
-from edgedet.core.images import image_size
-from edgedet.data.dataset import Dataset, Sample
+from edgedet.core.files import MIB, read_json
+from edgedet.data.dataset import CocoIds, Dataset, Sample
+from edgedet.data.labels import Locator, check_stated_size, note_dropped, size_of
+from edgedet.data.problems import Problems
 from edgedet.data.splits import split_named
 
 _PATTERNS = ("annotations/instances_*.json", "*/_annotations.coco.json", "annotations/*.json", "*.json")
+_LARGEST_FILE = 4096 * MIB
+_IMAGES_TRIED = 20
+
+
+class _Annotation(NamedTuple):
+    id: Any
+    image_id: Any
+    category_id: Any
+    bbox: Any
+    area: Any
+    iscrowd: Any
 
 
 def read(path: Path) -> Dataset | None:
     """A single JSON file, or a folder's files, each the split that its name or its folder's name gives."""
     if path.is_dir():
-        files = next((found for pattern in _PATTERNS if (found := sorted(path.glob(pattern)))), [])
+        files = next((found for pattern in _PATTERNS if (found := _visible(path, pattern))), [])
     else:
         files = [path] if path.suffix.lower() == ".json" else []
-    documents = {file: read_json(file) for file in files}
-    documents = {file: found for file, found in documents.items() if isinstance(found, dict) and "images" in found}
-    if not documents:
-        return None
     names: list[str] = []
     splits: dict[str, list[Sample]] = defaultdict(list)
-    for file, document in documents.items():
+    problems = Problems()
+    for file in files:
         split = split_named(file.stem, *([file.parent.name] if file.name.startswith("_annotations") else []))
-        try:
-            splits[split] += _samples(file, split, document, _class_ids(document, names))
-        except (KeyError, TypeError, ValueError) as error:
-            cause = f"{error} is missing or undefined" if isinstance(error, KeyError) else str(error)
-            raise EdgedetError(f"{file} is not valid COCO ({cause}): export the annotations again") from None
-    return Dataset(path, "coco", names, dict(splits))
+        with problems.reading(file):
+            try:
+                document = read_json(file, _LARGEST_FILE, _without_outline)
+                if isinstance(document, dict) and "images" in document:
+                    splits[split] += _samples(file, split, document, names, problems)
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+                raise EdgedetError(f"{file} is not valid COCO ({cause}): export the annotations again") from None
+    return Dataset(path, "coco", names, dict(splits), problems=problems) if splits or problems else None
 
 
-def _class_ids(document: dict[str, Any], names: list[str]) -> dict[int, int]:
-    """Map a file's category ids to positions in `names`, adding new ones. Splits then agree by name."""
-    used = {annotation["category_id"] for annotation in document.get("annotations", [])}
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    """macOS leaves a hidden `._` file beside each one that it copies."""
+    return sorted(file for file in folder.glob(pattern) if not file.name.startswith("."))
+
+
+def _without_outline(item: dict[str, Any]) -> Any:
+    """Outlines are most of a file. Dropped while it is parsed, they never fill the memory."""
+    return _Annotation(*map(item.get, _Annotation._fields)) if "category_id" in item or "bbox" in item else item
+
+
+def _categories(document: dict[str, Any], annotations: list[_Annotation]) -> list[tuple[Any, str]]:
+    """Each category's id and name. Ids are compared as text, since some tools quote them here and not there."""
+    used = {str(annotation.category_id) for annotation in annotations}
     parents = {category.get("supercategory") for category in document["categories"]}
-    class_ids = {}
-    for category in sorted(document["categories"], key=lambda category: category["id"]):
-        name = str(category["name"])
-        if category.get("supercategory") == "none" and name in parents and category["id"] not in used:
-            continue  # Roboflow lists its project as a category
-        if name not in names:
-            names.append(name)
-        class_ids[category["id"]] = names.index(name)
-    return class_ids
+    return [
+        (category["id"], str(category["name"]))
+        for category in sorted(document["categories"], key=lambda category: category["id"])
+        # Roboflow lists its project as a category.
+        if str(category["id"]) in used or not (category.get("supercategory") == "none" and category["name"] in parents)
+    ]
 
 
-def _samples(file: Path, split: str, document: dict[str, Any], class_ids: dict[int, int]) -> list[Sample]:
-    by_image: dict[Any, list[dict[str, Any]]] = {image["id"]: [] for image in document["images"]}
-    for annotation in document.get("annotations", []):
-        by_image[annotation["image_id"]].append(annotation)
+def _samples(
+    file: Path, split: str, document: dict[str, Any], names: list[str], problems: Problems
+) -> Iterator[Sample]:
+    """New class names are added to `names`, so splits agree by name whatever their ids."""
+    annotations = [_annotation(item) for item in document.get("annotations") or []]
+    categories = _categories(document, annotations)
+    category_ids = {name: key for key, name in categories}
+    names += [name for name in category_ids if name not in names]
+    class_ids = {str(key): names.index(name) for key, name in categories}
+    if len(class_ids) < len(categories):
+        raise ValueError("two categories have the same id")
+    by_image: dict[str, list[_Annotation]] = {str(image["id"]): [] for image in document["images"]}
+    if len(by_image) < len(document["images"]):
+        raise ValueError("two images have the same id")
+    for annotation in annotations:
+        if fault := _fault(annotation, by_image, class_ids):
+            problems.error(file, None, f"not valid COCO: annotation {annotation.id} {fault}")
+        else:
+            by_image[str(annotation.image_id)].append(annotation)
     file_names = [str(image["file_name"]).replace("\\", "/") for image in document["images"]]
-    if not file_names:
-        return []
-    folder = _image_folder(file, split, file_names[0])
-    samples = []
-    for name, image in zip(file_names, document["images"], strict=True):
-        found = by_image[image["id"]]
-        xywh = np.array([annotation["bbox"] for annotation in found], float).reshape(len(found), 4)
-        samples.append(
-            Sample.create(
-                folder / name,
-                image_size(folder / name),
-                boxes.xywh_to_xyxy(xywh),
-                [class_ids[annotation["category_id"]] for annotation in found],
-                crowd=[bool(int(annotation.get("iscrowd") or 0)) for annotation in found],
-                areas=[item.get("area") or box[2] * box[3] for item, box in zip(found, xywh, strict=True)],
+    paths = _image_paths(file, split, file_names) if file_names else []
+    for path, image, found in zip(paths, document["images"], by_image.values(), strict=True):
+        if size := size_of(path, problems):
+            xywh = np.array([annotation.bbox for annotation in found], float).reshape(-1, 4)
+            xyxy = boxes.xywh_to_xyxy(xywh)
+            sample = Sample.create(
+                path,
+                size,
+                xyxy,
+                [class_ids[str(annotation.category_id)] for annotation in found],
+                crowd=[bool(int(annotation.iscrowd or 0)) for annotation in found],
+                areas=[item.area or w * h for item, (w, h) in zip(found, xywh[:, 2:].tolist(), strict=True)],
+                coco_ids=CocoIds(image["id"], category_ids),
             )
-        )
-    return samples
+            note_dropped(sample, xyxy, file, _locator(found, path), problems)
+            check_stated_size(sample, xyxy, (image.get("width"), image.get("height")), file, problems)
+            yield sample
 
 
-def _image_folder(file: Path, split: str, first_image: str) -> Path:
-    """The folder near an annotation file that holds its first image; those named for the split come first."""
+def _annotation(item: Any) -> _Annotation:
+    if not isinstance(item, _Annotation):
+        raise ValueError("an annotation has neither a category_id nor a bbox")
+    return item
+
+
+def _locator(found: list[_Annotation], image: Path) -> Locator:
+    return lambda row: (None, f"annotation {found[row].id} of {image.name}")
+
+
+def _fault(annotation: _Annotation, images: dict[str, Any], class_ids: dict[str, int]) -> str | None:
+    if str(annotation.image_id) not in images:
+        return f"has image_id {annotation.image_id}, which is not under `images`: add the image, or remove it"
+    if str(annotation.category_id) not in class_ids:
+        return f"has category_id {annotation.category_id}, which is not under `categories`: add it there"
+    with suppress(TypeError, ValueError):
+        if (
+            isinstance(annotation.bbox, list)
+            and len(annotation.bbox) == 4
+            and math.isfinite(sum(map(float, annotation.bbox)))
+        ):
+            return None
+    return "needs a bbox of left, top, width and height: correct it"
+
+
+def _image_paths(file: Path, split: str, names: list[str]) -> list[Path]:
+    """By the names as written or, where those hold another machine's folders, by their last parts."""
+    for tried in (names, [name.rpartition("/")[2] for name in names]):
+        if len(set(tried)) == len(set(names)) and (folder := _image_folder(file, split, tried)):
+            return [folder / name for name in tried]
+    raise EdgedetError(f"{file}: image {names[0]} was not found: put the images beside it, or in `images`")
+
+
+def _image_folder(file: Path, split: str, names: list[str]) -> Path | None:
+    """The folder near an annotation file that holds its first images; those named for the split come first."""
     home = file.absolute().parent
     roots = [home, home / "images", home.parent / "images", home.parent]
     inner = [folder for root in roots if root.is_dir() for folder in sorted(root.iterdir())]
@@ -89,6 +158,6 @@ def _image_folder(file: Path, split: str, first_image: str) -> Path:
         *roots,
         *(folder for folder in inner if folder.parent != home.parent or split_named(folder.name) == split),
     ):
-        if (folder / first_image).is_file():
+        if any((folder / name).is_file() for name in names[:_IMAGES_TRIED]):
             return folder
-    raise EdgedetError(f"{file}: image {first_image} was not found: put the images beside it, or in `images`")
+    return None

@@ -1,13 +1,24 @@
 """The one dataset type that every format is read into."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError, abridged, unknown_name
+from edgedet.data.problems import Problem
+
+_ROUNDING = 1.0  # pixels by which a box may overhang and not count as clipped
+
+
+class CocoIds(NamedTuple):
+    """What a COCO file calls an image, and each class by its name."""
+
+    image: Any
+    categories: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,6 +38,8 @@ class Sample:
     areas: np.ndarray
     ignore_xyxy: np.ndarray
     dropped: int = 0  # boxes that had no area inside the image
+    clipped: int = 0  # boxes that lay partly outside it
+    coco_ids: CocoIds | None = None
 
     @classmethod
     def create(
@@ -36,11 +49,14 @@ class Sample:
         xyxy: np.ndarray,
         class_ids: Sequence[int] | np.ndarray,
         crowd: Sequence[bool] | np.ndarray | None = None,
-        areas: Sequence[float] | None = None,
+        areas: Sequence[float] | np.ndarray | None = None,
         ignore_xyxy: np.ndarray | None = None,
+        coco_ids: CocoIds | None = None,
     ) -> "Sample":
         """Clip the boxes to the (width, height) `size` and drop those left empty."""
-        clipped = boxes.clip(xyxy.reshape(-1, 4), *size).astype(np.float32)
+        xyxy = xyxy.reshape(-1, 4)
+        clipped = boxes.clip(xyxy, *size).astype(np.float32)
+        whole = has_area(clipped)
         sample = cls(
             path,
             *size,
@@ -49,8 +65,9 @@ class Sample:
             np.zeros(len(clipped), bool) if crowd is None else np.asarray(crowd, bool),
             boxes.areas(clipped) if areas is None else np.asarray(areas, np.float32),
             _NO_BOXES if ignore_xyxy is None else boxes.clip(ignore_xyxy, *size).astype(np.float32),
+            clipped=int(np.count_nonzero(overhangs(xyxy, clipped) & whole)),
+            coco_ids=coco_ids,
         )
-        whole = np.asarray((boxes.sizes(clipped) > 0).all(axis=1))
         return sample if whole.all() else replace(sample.select(whole), dropped=int((~whole).sum()))
 
     def select(self, rows: np.ndarray) -> "Sample":
@@ -66,6 +83,14 @@ class Sample:
 _NO_BOXES = np.empty((0, 4), np.float32)
 
 
+def has_area(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
+
+
+def overhangs(xyxy: np.ndarray, clipped: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(xyxy - clipped) > _ROUNDING).any(axis=1))
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Samples by split name: `train`, `val` and `test`."""
@@ -75,6 +100,12 @@ class Dataset:
     class_names: list[str]
     splits: dict[str, list[Sample]]
     notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of every split."""
+        return [sample for split in self.splits.values() for sample in split]
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """The table of dataset formats, and the one way to load a dataset."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from edgedet.core.errors import EdgedetError
 from edgedet.data import coco, visdrone, voc, yolo
 from edgedet.data.dataset import Dataset
+from edgedet.data.labels import too_many
+from edgedet.data.problems import Problems
 from edgedet.data.splits import UNSPLIT, VALIDATION_SHARE, hold_out
 
 # Each reader gives None for a path that is not in its format.
@@ -15,8 +18,8 @@ READERS: dict[str, Callable[[Path], Dataset | None]] = {
     "visdrone": visdrone.read,
     "voc": voc.read,
     "coco": coco.read,
+    "yolo folder": yolo.read_folder,
 }
-_MOST_DROPPED = 0.05
 
 
 class NoLabelsError(EdgedetError):
@@ -25,32 +28,55 @@ class NoLabelsError(EdgedetError):
 
 def load_dataset(path: Path, classes: Sequence[str] | None = None) -> Dataset:
     """Read a dataset in any known format, keeping only `classes` if they are given."""
+    dataset = read_despite_errors(path)
+    if errors := [problem.message for problem in dataset.problems if problem.severity == "error"]:
+        more = f". `edgedet data check` lists all {len(errors)} errors" if len(errors) > 1 else ""
+        raise EdgedetError(errors[0] + more)
+    if dataset.problems:
+        dataset.notes.append(
+            f"`edgedet data check` lists {len(dataset.problems)} warnings, such as {dataset.problems[0].message}"
+        )
+    return dataset.with_classes(classes) if classes else dataset
+
+
+def read_despite_errors(path: Path) -> Dataset:
+    """All of a dataset that can be read, with every problem that was met."""
     if not path.exists():
         raise EdgedetError(f"dataset {path} does not exist: check the path")
     dataset = next((found for read in READERS.values() if (found := read(path))), None)
     if dataset is None:
         raise NoLabelsError(
-            f"{path} is not a dataset: give a YOLO data.yaml, a COCO JSON file, or a Pascal VOC or VisDrone folder"
+            f"{path} is not a dataset: give a YOLO data.yaml, a COCO JSON file, a Pascal VOC or VisDrone folder, "
+            "or a folder of YOLO labels with a classes.txt"
         )
     _check_labels(dataset)
-    dataset = _with_validation(dataset)
-    return dataset.with_classes(classes) if classes else dataset
+    return _with_validation(dataset)
 
 
 def _check_labels(dataset: Dataset) -> None:
-    samples = [sample for split in dataset.splits.values() for sample in split]
-    if not samples:
+    samples, problems = dataset.samples, Problems()
+    if not (samples or dataset.problems):
         raise EdgedetError(f"{dataset.path} has no images: check the paths inside it")
-    if len(set(dataset.class_names)) < len(dataset.class_names):
-        twice = next(name for name in dataset.class_names if dataset.class_names.count(name) > 1)
-        raise EdgedetError(f"{dataset.path} names two classes '{twice}': give each its own name")
-    dropped, kept = sum(sample.dropped for sample in samples), sum(len(sample.xyxy) for sample in samples)
-    if dropped:
-        example = next(sample.path.name for sample in samples if sample.dropped)
-        problem = f"{dropped} of {dropped + kept} boxes are empty or outside their image, as in {example}"
-        if dropped > max(2, _MOST_DROPPED * (dropped + kept)):
-            raise EdgedetError(f"{dataset.path}: {problem}: check that the labels belong to these images")
-        dataset.notes.append(f"{problem}; they were dropped")
+    if twice := [name for name, count in Counter(dataset.class_names).items() if count > 1]:
+        raise EdgedetError(f"{dataset.path} names two classes '{twice[0]}': give each its own name")
+    dropped = sum(sample.dropped for sample in samples)
+    total = dropped + sum(len(sample.xyxy) for sample in samples)
+    for name, split in {"": samples, **dataset.splits}.items():
+        lost, kept = sum(sample.dropped for sample in split), sum(len(sample.xyxy) for sample in split)
+        if too_many(lost, lost + kept) and not problems:
+            example = next(sample.path.name for sample in split if sample.dropped)
+            count = f"{lost} of {lost + kept} {name}".strip()
+            problems.error(
+                dataset.path,
+                None,
+                f"{count} boxes are empty or outside their image, as in {example}: "
+                "check that the labels belong to these images",
+            )
+    if dropped and not problems:
+        dataset.notes.append(f"{dropped} of {total} boxes are empty or outside their image; they were dropped")
+    if clipped := sum(sample.clipped for sample in samples):
+        dataset.notes.append(f"{clipped} of {total} boxes lie partly outside their image; they were clipped")
+    dataset.problems.extend(problems)
 
 
 def _with_validation(dataset: Dataset) -> Dataset:

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgedet.core.errors import EdgedetError
 from edgedet.core.images import IMAGE_SUFFIXES, list_files, read_image, write_image
-from edgedet.core.video import VIDEO_SUFFIXES, VideoFile
+from edgedet.core.video import VIDEO_SUFFIXES, VideoFile, is_video
 
 _POOL_PER_CHOICE = 4
 _THUMBNAIL = (8, 8)
@@ -30,8 +30,8 @@ def media_files(source: Path) -> list[Path]:
 def still_images(source: Path, most: int) -> Iterator[list[Path]]:
     """Up to `most` image files, spread evenly over the source. Those made from videos last as long as the block."""
     files = media_files(source)
-    videos = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
-    stills = [file for file in files if file.suffix.lower() not in VIDEO_SUFFIXES]
+    videos = [file for file in files if is_video(file)]
+    stills = [file for file in files if not is_video(file)]
     with tempfile.TemporaryDirectory() as folder:
         for number, video in enumerate(videos):
             stills += _sample_video(video, max(1, most // len(videos)), Path(folder, str(number)))

@@ -1,23 +1,24 @@
 """Pascal VOC datasets: an XML file per image."""
 
+import math
+import re
 from collections import defaultdict
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import read_text
-from edgedet.core.images import image_size, list_files
+from edgedet.core.files import LineError, read_bytes, read_text
+from edgedet.core.images import IMAGE_SUFFIXES, list_files
 from edgedet.data.dataset import Dataset, Sample
+from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of
+from edgedet.data.problems import Problems
 from edgedet.data.splits import UNSPLIT, split_named
 
-
-class _Object(NamedTuple):
-    name: str
-    xyxy: list[float]
-    difficult: bool
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read(path: Path) -> Dataset | None:
@@ -28,45 +29,78 @@ def read(path: Path) -> Dataset | None:
     images = defaultdict(list)
     for image in list_files(path):
         images[image.stem].append(image)
-    objects = {file: _objects(file) for file in files}
-    names = sorted({item.name for found in objects.values() for item in found})
-    listed = _image_sets(path)
+    problems, listed, depth = Problems(), _image_sets(path), len(path.parts)
+    split_of = cache(split_named)
+    class_ids: dict[str, int] = {}
     splits = defaultdict(list)
-    for file, found in objects.items():
-        image = _nearest(file, images[file.stem])
-        splits[listed.get(file.stem) or split_named(*file.relative_to(path).parent.parts)].append(
-            Sample.create(
-                image,
-                image_size(image),
-                np.array([item.xyxy for item in found]),
-                [names.index(item.name) for item in found],
-                crowd=[item.difficult for item in found],
-            )
-        )
+    for file in files:
+        with problems.reading(file):
+            if sample := _sample(file, images, class_ids, problems):
+                splits[listed.get(file.stem) or split_of(*file.parts[depth:-1])].append(sample)
     notes = []
     if "train" in listed.values() and (unlisted := splits.pop(UNSPLIT, [])):
         notes.append(f"{len(unlisted)} annotated images are in no ImageSets list and were left out")
-    return Dataset(path, "voc", names, dict(splits), notes)
+    if bare := images.keys() - {file.stem for file in files}:
+        notes.append(f"{len(bare)} images have no XML file and were left out, such as {images[min(bare)][0].name}")
+    names = sorted(class_ids)
+    by_name = np.array([names.index(name) for name in class_ids], np.int64)
+    ordered = {name: [replace(s, class_ids=by_name[s.class_ids]) for s in split] for name, split in splits.items()}
+    return Dataset(path, "voc", names, ordered, notes, problems)
 
 
-def _objects(file: Path) -> list[_Object]:
+def _sample(file: Path, images: dict[str, list[Path]], class_ids: dict[str, int], problems: Problems) -> Sample | None:
+    """New class names are added to `class_ids`."""
+    content = read_bytes(file, LARGEST_LABEL_FILE)
+    root = _parse(file, content)
+
+    @cache
+    def lines() -> dict[int, int]:
+        text = content.splitlines()
+        return dict(enumerate(n for n, line in enumerate(text, 1) for _ in re.findall(rb"<object[\s>/]", line)))
+
+    rows, places = [], []
+    for index, item in enumerate(root.findall("object")):
+        name, box = item.findtext("name", "").strip(), _box(item)
+        if name and box:
+            difficult = item.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
+            rows.append([*box, class_ids.setdefault(name, len(class_ids)), difficult])
+            places.append(index)
+        else:
+            needs = "a name, and four numbers in its bndbox, with points for decimals"
+            problems.error(file, lines().get(index), f"object {index + 1} needs {needs}: correct it")
+    image = _nearest(file, images.get(file.stem, []))
+    size = size_of(image, problems)
+    if size is None:
+        return None
+    table = np.array(rows, float).reshape(-1, 6)
+    xyxy = table[:, :4]
+    sample = Sample.create(image, size, xyxy, table[:, 4], crowd=table[:, 5])
+    note_dropped(sample, xyxy, file, lambda row: (lines().get(places[row]), f"object {places[row] + 1}"), problems)
+    check_stated_size(sample, xyxy, (root.findtext("size/width"), root.findtext("size/height")), file, problems)
+    return sample
+
+
+def _parse(file: Path, content: bytes) -> ElementTree.Element:
+    if b"<!ENTITY" in content.replace(b"\0", b""):  # the zeros are those of UTF-16
+        raise EdgedetError(f"{file} declares XML entities, which can expand without limit: remove its DOCTYPE")
     try:
-        root = ElementTree.parse(file).getroot()
-    except (ElementTree.ParseError, ValueError) as error:
-        raise EdgedetError(f"{file} is not valid XML ({error}): correct it, and save it as UTF-8") from None
+        root = ElementTree.fromstring(content)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        line = error.position[0] if isinstance(error, ElementTree.ParseError) else None
+        raise LineError(file, line, f"not valid XML ({error}): correct it, and save it as UTF-8") from None
     if root.tag != "annotation":
         raise EdgedetError(f"{file} is not a Pascal VOC annotation: move it out of the dataset")
-    found = []
-    for number, item in enumerate(root.findall("object"), 1):
-        name = item.findtext("name", "").strip()
-        try:
-            xyxy = [float(item.findtext(f"bndbox/{side}", "")) for side in ("xmin", "ymin", "xmax", "ymax")]
-        except ValueError:
-            xyxy = []
-        if not (name and xyxy):
-            raise EdgedetError(f"{file}: object {number} needs a name and four numbers in its bndbox: correct it")
-        found.append(_Object(name, xyxy, item.findtext("difficult", "").strip().lower() in ("1", "true")))
-    return found
+    return root
+
+
+def _box(item: ElementTree.Element) -> list[float]:
+    """Empty unless there are four numbers. The boxes of an object's parts lie deeper, and are not looked at."""
+    sides = item.find("bndbox")
+    try:
+        box = [] if sides is None else [float(sides.findtext(side, "")) for side in _SIDES]
+    except ValueError:
+        return []
+    return box if all(map(math.isfinite, box)) else []
 
 
 def _nearest(file: Path, images: list[Path]) -> Path:
@@ -80,6 +114,13 @@ def _image_sets(path: Path) -> dict[str, str]:
     """Each listed image's split. Later lists win, so `trainval` yields to `val`."""
     listed: dict[str, str] = {}
     for name in ("trainval", "train", "test", "val"):
-        for file in (*path.glob(f"ImageSets/Main/{name}.txt"), *path.glob(f"*/ImageSets/Main/{name}.txt")):
-            listed |= {line.strip(): split_named(name) for line in read_text(file).splitlines()}
+        for pattern in ("ImageSets", "*/ImageSets", "ImageSets/Main", "*/ImageSets/Main"):
+            for file in path.glob(f"{pattern}/{name}.txt"):
+                listed |= dict.fromkeys(filter(None, map(_stem, read_text(file).splitlines())), split_named(name))
     return listed
+
+
+def _stem(line: str) -> str:
+    """Some tools list file names or paths, in place of bare names."""
+    name, dot, ending = re.split(r"[/\\]", line.strip())[-1].rpartition(".")
+    return name if dot + ending.lower() in IMAGE_SUFFIXES | {".xml"} else name + dot + ending

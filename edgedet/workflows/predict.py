@@ -1,94 +1,101 @@
 """`edgedet predict`."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import count, tee
 from pathlib import Path
 from typing import Any
 
-from edgedet.core.detections import Detections
-from edgedet.core.drawing import annotate
-from edgedet.core.errors import EdgedetError
-from edgedet.core.files import check_output, staged_folder
-from edgedet.core.images import IMAGE_SUFFIXES, read_image, write_image
-from edgedet.core.progress import track
+from edgedet.core.errors import EdgedetError, abridged, unknown_name
+from edgedet.core.files import check_output, new_run_folder, staged_folder
 from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE, check_thresholds
-from edgedet.core.video import VIDEO_SUFFIXES, VideoFile, VideoWriter
+from edgedet.data.dataset import Dataset
 from edgedet.data.frames import media_files
-from edgedet.runtime.pipeline import Pipeline
+from edgedet.data.numbering import Numbering
+from edgedet.data.writers import DETECTIONS, WRITERS, Destination
+from edgedet.workflows.detecting import Sweep
 from edgedet.workflows.models import RunOptions, open_pipeline
-
-DETECTIONS = "detections.jsonl"
 
 
 @dataclass(frozen=True)
 class PredictOptions:
+    """`formats` are written besides JSON Lines, under the ids of `dataset` if there is one."""
+
     score: float = DEFAULT_SCORE
     iou: float = DEFAULT_IOU
     annotate: bool = True
     overwrite: bool = False
+    formats: Sequence[str] = ()
+    dataset: Dataset | None = None
+    classes: Sequence[str] | None = None
 
 
 def predict(model: Path, source: Path, out: Path | None, run: RunOptions, options: PredictOptions) -> dict[str, Any]:
     """Write a record per image or frame, and annotated copies. In a folder, unreadable files are listed as skipped."""
     check_thresholds(options.score, options.iou)
-    out = out or next(path for n in count(1) if not (path := Path("runs", f"predict-{n}")).exists())
+    formats = _formats(options)
+    out = out or new_run_folder("predict")
     check_output(out, options.overwrite, DETECTIONS)
-    if source.resolve().is_relative_to(out.resolve()):
-        raise EdgedetError(f"{source} lies inside the output folder: choose another --out")
-    files = [file for file in media_files(source) if not file.resolve().is_relative_to(out.resolve())]
+    sources = _sources(source, out)
     pipeline, runner = open_pipeline(model, run)
+    wanted = _wanted(pipeline.contract.class_names, options.classes)
+    numbering = Numbering.of_classes(pipeline.contract.class_names)
+    if options.dataset:
+        numbering = Numbering.of_dataset(options.dataset, wanted, list(sources.values()))
     objects: Counter[str] = Counter()
-    frames, skipped = 0, []
-    with staged_folder(out) as folder, (folder / DETECTIONS).open("w", encoding="utf-8") as lines:
-        for file in track(files, "Detecting") if len(files) > 1 else files:
-            name = file.relative_to(source if source.is_dir() else source.parent)
-            detect = _in_video if file.suffix.lower() in VIDEO_SUFFIXES else _in_image
-            try:
-                for record in detect(pipeline, file, folder / name, options):
-                    lines.write(json.dumps({"source": name.as_posix(), **record}) + "\n")
-                    objects.update(found["class"] for found in record["detections"])
-                    frames += 1
-            except EdgedetError as error:
-                skipped.append(str(error))
+    frames = 0
+    with staged_folder(out) as folder, ExitStack() as stack:
+        writers = [stack.enter_context(WRITERS[name](Destination(folder, numbering, sources))) for name in formats]
+        sweep = Sweep(pipeline, options.score, options.iou, wanted, folder if options.annotate else None)
+        for record in stack.enter_context(closing(sweep.records(sources))):
+            for write in writers:
+                write(record)
+            objects.update(found["class"] for found in record["detections"])
+            frames += 1
         if not frames:
-            raise EdgedetError(skipped[0] if skipped else f"{source} holds only earlier output: check the path")
+            raise EdgedetError(sweep.skipped[0])
     return {
         "out": str(out),
         "runner": runner,
         "frames": frames,
         "objects": dict(objects.most_common()),
-        "skipped": skipped,
+        "skipped": sweep.skipped,
+        "notes": _left_out(numbering, objects, len(sources)),
     }
 
 
-def _in_image(pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions) -> Iterator[dict[str, Any]]:
-    image, names = read_image(file), pipeline.contract.class_names
-    (found,) = pipeline.detect([image], options.score, options.iou)
-    if options.annotate:
-        write_image(_with_ending(copy, IMAGE_SUFFIXES - {".jfif"}, ".jpg"), annotate(image, found, names))
-    yield _record(found, names, image.shape)
+def _formats(options: PredictOptions) -> list[str]:
+    for name in options.formats:
+        if name not in WRITERS:
+            raise unknown_name("format", name, WRITERS)
+    if options.dataset and not set(options.formats) - {"jsonl", "csv"}:
+        raise EdgedetError("--data gives the ids for COCO and YOLO files: add --format coco or --format yolo")
+    return list(dict.fromkeys(["jsonl", *options.formats]))
 
 
-def _in_video(pipeline: Pipeline, file: Path, copy: Path, options: PredictOptions) -> Iterator[dict[str, Any]]:
-    video, names = VideoFile(file), pipeline.contract.class_names
-    frames, again = tee(video)
-    with closing(VideoWriter(_with_ending(copy, frozenset({".mp4"}), ".mp4"), video.fps)) as writer:
-        for index, (found, frame) in enumerate(
-            zip(pipeline.detect(frames, options.score, options.iou), again, strict=True)
-        ):
-            if options.annotate:
-                writer.write(annotate(frame, found, names))
-            yield {"frame": index, **_record(found, names, frame.shape)}
+def _sources(source: Path, out: Path) -> dict[str, Path]:
+    """The files to read, by their names in the output."""
+    out, root = out.resolve(), source if source.is_dir() else source.parent
+    if source.resolve().is_relative_to(out):
+        raise EdgedetError(f"{source} lies inside the output folder: choose another --out")
+    files = [file for file in media_files(source) if not file.resolve().is_relative_to(out)]
+    if not files:
+        raise EdgedetError(f"{source} holds only earlier output: check the path")
+    return {file.relative_to(root).as_posix(): file for file in files}
 
 
-def _with_ending(path: Path, writable: frozenset[str], fallback: str) -> Path:
-    """The suffix is added, not swapped, so that `a.avi` and `a.mp4` keep separate copies."""
-    return path if path.suffix.lower() in writable else path.with_name(path.name + fallback)
+def _wanted(model_names: Sequence[str], classes: Sequence[str] | None) -> Sequence[str]:
+    for name in classes or ():
+        if name not in model_names:
+            raise unknown_name("class of the model", name, model_names)
+    return classes or model_names
 
 
-def _record(found: Detections, names: list[str], shape: tuple[int, ...]) -> dict[str, Any]:
-    return {"width": shape[1], "height": shape[0], "detections": found.to_records(names)}
+def _left_out(numbering: Numbering, objects: Counter[str], files: int) -> list[str]:
+    notes = []
+    if lacking := [name for name in objects if name not in numbering.category_ids]:
+        notes.append(f"The dataset has no id for {abridged(lacking)}, so its formats leave those detections out")
+    if numbering.image_ids is not None and (unlisted := files - len(numbering.image_ids)):
+        notes.append(f"The dataset does not list {unlisted} of the {files} files, so COCO output leaves them out")
+    return notes

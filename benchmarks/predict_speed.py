@@ -1,0 +1,39 @@
+"""`edgedet predict` from start to exit, on a folder of photos and on a video, with and without annotated copies.
+
+python benchmarks/predict_speed.py BUNDLE
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from common import DATA, VIDEO, WORK, edgedet
+
+ROUNDS = 3
+
+
+def long_video():
+    """The 720p H.264 clip, twelve times over."""
+    path = WORK / "predict" / "long.mp4"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(
+            ["ffmpeg", "-v", "error", "-stream_loop", "11", "-i", VIDEO, "-an", "-c", "copy", path], check=True
+        )
+    return path
+
+
+def frames_per_second(bundle, source, option):
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        frames = edgedet("predict", bundle, source, option, "--out", out)["frames"]
+        return frames / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    for source in (DATA / "coco/images/val", long_video()):
+        for option in ("--no-annotate", "--annotate"):
+            rates = [frames_per_second(sys.argv[1], source, option) for _ in range(ROUNDS)]
+            print(f"{source.name} {option}: {statistics.median(rates):.0f} FPS ({min(rates):.0f}–{max(rates):.0f})")
