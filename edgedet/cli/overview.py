@@ -1,35 +1,68 @@
 """The commands for looking before running."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from edgedet.cli import options as o
 from edgedet.cli import output
 from edgedet.cli.output import Document
+from edgedet.core.errors import EdgedetError
+
+_MOST_PROBLEMS_SHOWN = 30
 
 
 def check_data(
     data: Annotated[Path, Argument(help="A dataset in any format.")],
     classes: o.Classes = None,
+    imgsz: Annotated[int, Option(help="The long side that you mean to train at.")] = 640,
+    out: Annotated[Path | None, Option(help="Where to write. Default: a new folder under runs.")] = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Read a dataset, and count its images and boxes."""
-    from edgedet.workflows.overview import check_data
+    """Count a dataset, draw it, list its problems and advise on training."""
+    from edgedet.workflows.data_check import check_data
+
+    summary = check_data(data, o.class_list(classes), imgsz, out, overwrite)
+    errors = [problem["message"] for problem in summary["problems"] if problem["severity"] == "error"]
 
     def show(summary: Document) -> None:
-        splits = summary["splits"]
-        counts = ["images", "boxes", "backgrounds", "crowds", "ignored_regions"]
-        headings = [
-            f"Split ({summary['format']})",
-            *(count.replace("_", " ").capitalize() for count in counts),
-        ]
-        output.table(headings, ([name, *map(split.get, counts)] for name, split in splits.items()))
-        rows = ([name, *(split["boxes_by_class"][name] for split in splits.values())] for name in summary["classes"])
-        output.table(["Class", *splits], rows)
+        if not errors:  # counts of what was left would mislead
+            _show_counts(summary)
+        _show_problems(summary)
 
-    output.finish(check_data(o.dataset_of(data, classes)), as_json, show)
+    output.finish(summary, as_json, show)
+    if errors:
+        raise EdgedetError(errors[0] + (f". That is the first of {len(errors)} errors" if len(errors) > 1 else ""))
+
+
+def _show_counts(summary: Document) -> None:
+    splits = summary["splits"]
+    counts = ["images", "boxes", "backgrounds", "crowds", "ignored_regions", "clipped", "dropped"]
+    headings = [f"Split ({summary['format']})", *(count.replace("_", " ").capitalize() for count in counts)]
+    output.table(headings, ([name, *map(split.get, counts)] for name, split in splits.items()))
+    rows = ([name, *(split["boxes_by_class"][name] for split in splits.values())] for name in summary["classes"])
+    output.table(["Class", *splits], rows)
+    for note in summary["notes"]:
+        print(f"Note: {note}")
+    for advice in summary["advice"].values():
+        print(f"Advice: {advice}")
+
+
+def _show_problems(summary: Document) -> None:
+    problems, out = summary["problems"], summary["out"]
+    shown = problems[:_MOST_PROBLEMS_SHOWN] if out else problems
+    lines = [f"[{problem['severity']}] {problem['message']}" for problem in shown]
+    if len(shown) < len(problems):
+        lines.append(f"… and {len(problems) - len(shown)} more")
+    lines.append(
+        f"Box sizes, contact sheets and every problem: {out}"
+        if out
+        else "This folder is read-only: pass --out for the box sizes and contact sheets"
+    )
+    print(*lines, sep="\n", file=sys.stderr)
 
 
 def recipes(as_json: o.Json = False) -> None:

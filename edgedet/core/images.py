@@ -65,6 +65,7 @@ def read_image(path: Path) -> np.ndarray:
         image = _to_8_bits(image)
     if image.dtype != np.uint8:
         raise EdgedetError(f"{path} holds {image.dtype} pixels, whose range is unknown: save it with 8 or 16 bits")
+    image = as_bgr(image)
     if header.stored.format == "TIFF":  # OpenCV turns these whatever it is told
         return image
     image = cv2.transpose(image) if header.orientation > 4 else image
@@ -98,7 +99,7 @@ def _decode(file: BinaryIO, header: "Header") -> np.ndarray | None:
         # JetPack's OpenCV 4.8 has no GIF, and makes up the rest of a JPEG that is cut short.
         if kind == "GIF" or (kind == "JPEG" and encoded.rfind(_JPEG_END) < header.pixels_start):
             return cv2.cvtColor(np.asarray(header.stored.convert("RGB")), cv2.COLOR_RGB2BGR)
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+        flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
         return cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
     except (cv2.error, *MALFORMED):
         return None

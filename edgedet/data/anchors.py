@@ -9,6 +9,12 @@ from edgedet.core.errors import EdgedetError
 from edgedet.core.recipe import Anchors
 from edgedet.data.dataset import Sample
 
+COCO_ANCHORS: Anchors = [
+    [(10, 13), (16, 30), (33, 23)],
+    [(30, 61), (62, 45), (59, 119)],
+    [(116, 90), (156, 198), (373, 326)],
+]
+ENOUGH_REACHABLE = 0.98  # anchors that can learn a smaller share of the boxes are worth fitting anew
 MATCH_RATIO = 4.0  # an anchor can learn a box whose sides are each within this factor of its own
 _MOST_BOXES = 20_000
 _RESTARTS = 4

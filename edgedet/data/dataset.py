@@ -9,7 +9,7 @@ import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError, abridged, unknown_name
-from edgedet.data.problems import Problem
+from edgedet.data.problems import Problems
 
 _ROUNDING = 1.0  # pixels by which a box may overhang and not count as clipped
 
@@ -83,6 +83,12 @@ class Sample:
 _NO_BOXES = np.empty((0, 4), np.float32)
 
 
+def class_counts(samples: Sequence[Sample], classes: int) -> np.ndarray:
+    """How many objects of each class there are, crowds aside."""
+    class_ids = [np.empty(0, np.int64), *(sample.class_ids[~sample.crowd] for sample in samples)]
+    return np.bincount(np.concatenate(class_ids), minlength=classes)
+
+
 def has_area(xyxy: np.ndarray) -> np.ndarray:
     return (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
 
@@ -100,7 +106,7 @@ class Dataset:
     class_names: list[str]
     splits: dict[str, list[Sample]]
     notes: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: Problems = field(default_factory=Problems)
 
     @property
     def samples(self) -> list[Sample]:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from edgedet.core.errors import EdgedetError
 from edgedet.data import coco, visdrone, voc, yolo
-from edgedet.data.dataset import Dataset
+from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.labels import too_many
-from edgedet.data.problems import Problems
 from edgedet.data.splits import UNSPLIT, VALIDATION_SHARE, hold_out
 
 # Each reader gives None for a path that is not in its format.
@@ -54,29 +53,33 @@ def read_despite_errors(path: Path) -> Dataset:
 
 
 def _check_labels(dataset: Dataset) -> None:
-    samples, problems = dataset.samples, Problems()
+    samples = dataset.samples
     if not (samples or dataset.problems):
         raise EdgedetError(f"{dataset.path} has no images: check the paths inside it")
     if twice := [name for name, count in Counter(dataset.class_names).items() if count > 1]:
         raise EdgedetError(f"{dataset.path} names two classes '{twice[0]}': give each its own name")
-    dropped = sum(sample.dropped for sample in samples)
+    parts = {"boxes": samples} | {f"{name} boxes": split for name, split in dataset.splits.items()}
+    if fault := next(filter(None, map(_misplaced_boxes, parts, parts.values())), None):
+        dataset.problems.error(dataset.path, None, fault)
+    dropped, clipped = sum(sample.dropped for sample in samples), sum(sample.clipped for sample in samples)
     total = dropped + sum(len(sample.xyxy) for sample in samples)
-    for name, split in {"": samples, **dataset.splits}.items():
-        lost, kept = sum(sample.dropped for sample in split), sum(len(sample.xyxy) for sample in split)
-        if too_many(lost, lost + kept) and not problems:
-            example = next(sample.path.name for sample in split if sample.dropped)
-            count = f"{lost} of {lost + kept} {name}".strip()
-            problems.error(
-                dataset.path,
-                None,
-                f"{count} boxes are empty or outside their image, as in {example}: "
-                "check that the labels belong to these images",
-            )
-    if dropped and not problems:
+    if dropped:
         dataset.notes.append(f"{dropped} of {total} boxes are empty or outside their image; they were dropped")
-    if clipped := sum(sample.clipped for sample in samples):
+    if clipped:
         dataset.notes.append(f"{clipped} of {total} boxes lie partly outside their image; they were clipped")
-    dataset.problems.extend(problems)
+
+
+def _misplaced_boxes(boxes: str, samples: Sequence[Sample]) -> str | None:
+    dropped, kept = sum(sample.dropped for sample in samples), sum(len(sample.xyxy) for sample in samples)
+    if too_many(dropped, dropped + kept):
+        example = next(sample.path.name for sample in samples if sample.dropped)
+        return (
+            f"{dropped} of {dropped + kept} {boxes} are empty or outside their image, as in {example}: "
+            "check that the labels belong to these images"
+        )
+    if kept and all((sample.xyxy <= 2).all() for sample in samples):
+        return f"all {boxes} lie in the image's first two pixels: multiply fractions by the image's size"
+    return None
 
 
 def _with_validation(dataset: Dataset) -> Dataset:

@@ -46,8 +46,8 @@ class Numbering:
 def _coco_ids(samples: Sequence[Sample], files: Sequence[Path]) -> dict[Path, CocoIds]:
     """Those of the files that are the samples' images or, under the same name, exact copies. None is taken twice."""
     by_name = defaultdict(list)
-    for sample in samples:
-        by_name[sample.path.name].append(sample)
+    for listed in samples:
+        by_name[listed.path.name].append(listed)
     found = {}
     for file in files:
         namesakes = by_name[file.name]

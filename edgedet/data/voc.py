@@ -14,7 +14,7 @@ from edgedet.core.errors import EdgedetError
 from edgedet.core.files import LineError, read_bytes, read_text
 from edgedet.core.images import IMAGE_SUFFIXES, list_files
 from edgedet.data.dataset import Dataset, Sample
-from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of
+from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of, too_many
 from edgedet.data.problems import Problems
 from edgedet.data.splits import UNSPLIT, split_named
 
@@ -42,6 +42,10 @@ def read(path: Path) -> Dataset | None:
         notes.append(f"{len(unlisted)} annotated images are in no ImageSets list and were left out")
     if bare := images.keys() - {file.stem for file in files}:
         notes.append(f"{len(bare)} images have no XML file and were left out, such as {images[min(bare)][0].name}")
+    expected = {stem for stem, split in listed.items() if split != "test"}
+    if too_many(len(lost := expected & bare), len(expected)):
+        fault = f"{len(lost)} images of the ImageSets lists have no XML file, such as {min(lost)}"
+        problems.error(path, None, f"{fault}: restore the files, or take the images off the lists")
     names = sorted(class_ids)
     by_name = np.array([names.index(name) for name in class_ids], np.int64)
     ordered = {name: [replace(s, class_ids=by_name[s.class_ids]) for s in split] for name, split in splits.items()}

@@ -83,7 +83,7 @@ def _coco(to: Destination) -> Iterator[Write]:
         image_id = len(images) + 1 if image_ids is None else image_ids.get(to.sources[record["source"]])
         if image_id is None:
             return
-        shown = {key: record[key] for key in ("frame", "width", "height") if key in record}
+        shown: Record = {key: record[key] for key in ("frame", "width", "height") if key in record}
         images.append({"id": image_id, "file_name": record["source"], **shown})
         for found in record["detections"]:
             if found["class"] in category_ids:

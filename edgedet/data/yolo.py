@@ -73,7 +73,8 @@ def read_folder(path: Path) -> Dataset | None:
 
 def _labelled(dataset: Dataset, images: dict[str, list[Path]], folders: list[Path], keypoints: bool = False) -> Dataset:
     """Fill in the splits."""
-    problems, every_label = Problems(), []
+    problems, classes = dataset.problems, len(dataset.class_names)
+    every_label: list[Path | None] = []
     for split, files in images.items():
         labels = {image: find_label(image) for image in files}
         bare = [image for image, label in labels.items() if label is None]
@@ -87,12 +88,10 @@ def _labelled(dataset: Dataset, images: dict[str, list[Path]], folders: list[Pat
                 f"{len(bare)} of {len(labels)} {split} images have no label file, such as {usual_label(bare[0])}: "
                 "restore the labels, or add empty files if those images show no objects",
             )
-        classes = len(dataset.class_names)
         samples = (read_sample(image, label, classes, keypoints, problems) for image, label in labels.items())
         dataset.splits[split] = list(filter(None, samples))
         every_label += labels.values()
     check_strays(folders, every_label, dataset.path, problems)
-    dataset.problems.extend(problems)
     return dataset
 
 

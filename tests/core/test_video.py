@@ -85,3 +85,8 @@ def test_frames_after_a_damaged_stretch_are_not_lost(clip, tmp_path):
     (tmp_path / "a.mp4").write_bytes(content)
     frames = read_until_refused(tmp_path / "a.mp4", "is damaged")
     assert len(frames) > 25 and np.array_equal(frames[-1], list(VideoFile(clip))[-1])
+
+
+def test_a_name_that_is_not_utf_8_is_refused(clip, tmp_path):
+    with pytest.raises(EdgedetError, match=r"not UTF-8.*rename it"):
+        VideoFile(shutil.copy(clip, tmp_path / "caf\udce9.mp4"))

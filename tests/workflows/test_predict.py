@@ -1,9 +1,12 @@
+import errno
 import json
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgedet import Detector
 from edgedet.core.images import read_image
@@ -72,3 +75,38 @@ def test_a_video_that_was_not_written_whole_is_an_error(tmp_path):
     (tmp_path / "a.mp4").unlink()
     with pytest.raises(OSError, match="could not be written whole"):
         writer.close()
+
+
+def test_frames_have_their_times_and_their_own_labels(cli, bundle, folder, tmp_path):
+    options = "--format", "yolo", "--format", "coco", "--out", tmp_path / "out", "--json"
+    assert [r["seconds"] for r in cli("predict", bundle, folder / "clip.mp4", *options).json["results"]] == [
+        0,
+        0.1,
+        0.2,
+    ]
+    assert sorted(file.stem for file in tmp_path.glob("out/labels/clip.mp4/*.txt")) == ["000000", "000001", "000002"]
+    images = json.loads((tmp_path / "out/coco-annotations.json").read_text())["images"]
+    assert [(image["id"], image["frame"]) for image in images] == [(1, 0), (2, 1), (3, 2)]
+
+
+def test_gifs_are_read_and_heic_is_not_passed_over(cli, bundle, dataset, tmp_path):
+    first, second = (Image.open(sample.path) for sample in dataset.split("val")[:2])
+    first.save(tmp_path / "still.gif")
+    first.save(tmp_path / "moving.gif", save_all=True, append_images=[second])
+    (tmp_path / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    outcome = cli("predict", bundle, tmp_path, "--out", tmp_path / "out", "--json")
+    assert [(r["source"], r.get("frame")) for r in outcome.json["results"]] == [
+        ("moving.gif", 0),
+        ("moving.gif", 1),
+        ("still.gif", None),
+    ]
+    assert outcome.status == 2 and "phone.HEIC is HEIC" in outcome.err
+
+
+def test_a_failed_copy_leaves_no_output(cli, bundle, folder, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    assert cli("predict", bundle, folder, "--out", tmp_path / "out").refused("No space left")
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]

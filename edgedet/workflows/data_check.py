@@ -1,0 +1,110 @@
+"""`edgedet data check`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgedet.core.cores import usable_cores
+from edgedet.core.files import check_output, new_run_folder, staged_folder
+from edgedet.core.images import read_image, write_image
+from edgedet.core.overlap import mapped
+from edgedet.core.progress import track
+from edgedet.core.spreadsheet import csv_rows
+from edgedet.data.advice import advise
+from edgedet.data.anchors import box_sizes
+from edgedet.data.dataset import Dataset, Sample, class_counts
+from edgedet.data.formats import read_despite_errors
+from edgedet.data.input_size import input_size
+from edgedet.data.leaks import Leak, find_leaks, thumbnail
+from edgedet.data.pictures import labelled_sheet, sheet_choice, size_chart
+from edgedet.data.problems import Problem, Problems
+
+PROBLEMS = "problems.csv"
+
+
+def check_data(
+    path: Path, classes: Sequence[str] | None, imgsz: int, out: Path | None, overwrite: bool
+) -> dict[str, Any]:
+    """Counts, problems, leaks and advice, with pictures in `out`. Every label is read and every image decoded."""
+    input_size(str(imgsz), imgsz, ())
+    out = out or (new_run_folder("check") if os.access(".", os.W_OK) else None)
+    if out:
+        check_output(out, overwrite, PROBLEMS)
+    dataset = read_despite_errors(path)
+    dataset = dataset.with_classes(classes) if classes else dataset
+    problems = Problems(dataset.problems)
+    thumbnails = {name: _thumbnails(name, samples, problems) for name, samples in dataset.splits.items()}
+    leaks = find_leaks(thumbnails)
+    for leak in leaks:
+        problems.warn(leak.image, None, f"this {leak.split} image looks the same as {leak.twin}, in {leak.twin_split}")
+    readable = {name: [s for s in samples if s.path in thumbnails[name]] for name, samples in dataset.splits.items()}
+    dataset = replace(dataset, splits={name: samples for name, samples in readable.items() if samples})
+    ordered = sorted(dict.fromkeys(problems), key=lambda problem: problem.severity != "error")
+    if out:
+        _write(out, dataset, imgsz, ordered)
+    return {
+        "format": dataset.format,
+        "classes": dataset.class_names,
+        "splits": {name: _counts(samples, dataset.class_names) for name, samples in dataset.splits.items()},
+        "notes": dataset.notes,
+        "problems": [_plain(problem) for problem in ordered],
+        "duplicates": [_plain(leak) for leak in leaks],
+        "imgsz": imgsz,
+        "advice": (advise(dataset, imgsz) if dataset.splits else {}) | _on_leaks(leaks),
+        "out": out and str(out),
+    }
+
+
+def _thumbnails(split: str, samples: Sequence[Sample], problems: Problems) -> dict[Path, np.ndarray]:
+    """Those of the images that can be decoded."""
+
+    def look(sample: Sample) -> tuple[dict[Path, np.ndarray], Problems]:
+        faults = Problems()
+        with faults.reading(sample.path):
+            return {sample.path: thumbnail(read_image(sample.path))}, faults
+        return {}, faults
+
+    thumbnails = {}
+    for found, faults in track(mapped(look, samples, usable_cores()), f"Reading {split}", len(samples)):
+        thumbnails.update(found)
+        problems.extend(faults)
+    return thumbnails
+
+
+def _counts(samples: Sequence[Sample], class_names: Sequence[str]) -> dict[str, Any]:
+    by_class = class_counts(samples, len(class_names)).tolist()
+    return {
+        "images": len(samples),
+        "boxes": sum(by_class),
+        "backgrounds": sum(not len(sample.xyxy) for sample in samples),
+        "crowds": sum(int(sample.crowd.sum()) for sample in samples),
+        "ignored_regions": sum(len(sample.ignore_xyxy) for sample in samples),
+        "clipped": sum(sample.clipped for sample in samples),
+        "dropped": sum(sample.dropped for sample in samples),
+        "boxes_by_class": dict(zip(class_names, by_class, strict=True)),
+    }
+
+
+def _on_leaks(leaks: Sequence[Leak]) -> dict[str, str]:
+    count = len({leak.image for leak in leaks})
+    advice = f"Images with a twin in another split flatter mAP: remove one of each pair ({count} found)."
+    return {"duplicates": advice} if leaks else {}
+
+
+def _plain(record: Problem | Leak) -> dict[str, Any]:
+    return {key: str(value) if isinstance(value, Path) else value for key, value in record._asdict().items()}
+
+
+def _write(out: Path, dataset: Dataset, imgsz: int, problems: Sequence[Problem]) -> None:
+    with staged_folder(out) as folder:
+        with csv_rows(folder / PROBLEMS, Problem._fields) as add_row:
+            for problem in problems:
+                add_row(_plain(problem).values())
+        if dataset.splits:
+            write_image(folder / "box-sizes.png", size_chart(box_sizes(dataset.samples, imgsz), imgsz))
+        for name, samples in dataset.splits.items():
+            write_image(folder / f"{name}.jpg", labelled_sheet(sheet_choice(samples), dataset.class_names))
