@@ -13,7 +13,7 @@ from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import MIB, read_json
 from edgedet.data.dataset import CocoIds, Dataset, Sample
-from edgedet.data.labels import Locator, check_stated_size, note_dropped, size_of
+from edgedet.data.labels import Locator, check_stated_size, note_dropped, size_of, tidy_name
 from edgedet.data.problems import Problems
 from edgedet.data.splits import split_named
 
@@ -66,9 +66,11 @@ def _without_outline(item: dict[str, Any]) -> Any:
 def _categories(document: dict[str, Any], annotations: list[_Annotation]) -> list[tuple[Any, str]]:
     """Each category's id and name. Ids are compared as text, since some tools quote them here and not there."""
     used = {str(annotation.category_id) for annotation in annotations}
+    if nameless := [category["id"] for category in document["categories"] if category["name"] in (None, "")]:
+        raise ValueError(f"category {nameless[0]} has no name")
     parents = {category.get("supercategory") for category in document["categories"]}
     return [
-        (category["id"], str(category["name"]))
+        (category["id"], tidy_name(str(category["name"])))
         for category in sorted(document["categories"], key=lambda category: category["id"])
         # Roboflow lists its project as a category.
         if str(category["id"]) in used or not (category.get("supercategory") == "none" and category["name"] in parents)

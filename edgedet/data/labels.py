@@ -1,5 +1,6 @@
 """What the readers share: turning one image's labels into a sample, and saying where each fault lies."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,11 @@ Locator = Callable[[int], tuple[int | None, str]]  # from a box's row to its lin
 
 def too_many(lost: int, total: int) -> bool:
     return lost > max(_FEW, _MOST_LOST * total)
+
+
+def tidy_name(name: str) -> str:
+    """Names typed anew in each file differ in ways that cannot be seen, which would split one class into two."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def parsed_lines(file: Path, parse: Callable[[str], T], problems: Problems) -> Iterator[tuple[int, T]]:

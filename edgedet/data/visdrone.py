@@ -56,6 +56,7 @@ def _row(line: str) -> list[float]:
         values = []
     if not (6 <= len(values) <= 8 and values[5] in range(_OTHERS + 1) and math.isfinite(sum(values))):
         raise EdgedetError(
-            "expected `left,top,width,height,score,category,truncation,occlusion`, with a category from 0 to 11"
+            f"cannot read {line.strip()[:60]!r}: expected numbers between commas, as "
+            "`left,top,width,height,score,category,truncation,occlusion`, with a category from 0 to 11"
         )
     return values[:6]

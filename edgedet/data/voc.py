@@ -14,7 +14,7 @@ from edgedet.core.errors import EdgedetError
 from edgedet.core.files import LineError, read_bytes, read_text
 from edgedet.core.images import IMAGE_SUFFIXES, list_files
 from edgedet.data.dataset import Dataset, Sample
-from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of, too_many
+from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of, tidy_name, too_many
 from edgedet.data.problems import Problems
 from edgedet.data.splits import UNSPLIT, split_named
 
@@ -64,7 +64,7 @@ def _sample(file: Path, images: dict[str, list[Path]], class_ids: dict[str, int]
 
     rows, places = [], []
     for index, item in enumerate(root.findall("object")):
-        name, box = item.findtext("name", "").strip(), _box(item)
+        name, box = tidy_name(item.findtext("name", "")), _box(item)
         if name and box:
             difficult = item.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
             rows.append([*box, class_ids.setdefault(name, len(class_ids)), difficult])

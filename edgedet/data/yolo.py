@@ -109,7 +109,9 @@ def _class_names(names: Any, source: Path) -> list[str]:
 
 
 def _listed_names(file: Path) -> list[str]:
-    names = [line.strip() for line in read_text(file).rstrip().splitlines() or [""]]
+    names = [line.strip() for line in read_text(file).rstrip().splitlines()]
+    if not names:
+        raise EdgedetError(f"{file} is empty: list the class names in it, one to a line")
     if "" in names:
         raise LineError(
             file, names.index("") + 1, "a blank line leaves the class ids in doubt: remove it, or name the class"

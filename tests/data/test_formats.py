@@ -383,3 +383,9 @@ def test_visdrone_faults_have_their_lines(tmp_path):
     rows = "0,0,50,50,0,0,0,0\n20;10;40;30;1;4\n20,10,0,30,1,4,0,0\n1,1,20,10,40,3,1,4,0,0"
     write(tmp_path, {"val/images/b.jpg": None, "val/annotations/b.txt": rows})
     assert places(tmp_path) == [("error", "b.txt", 2), ("error", "b.txt", 4), ("warning", "b.txt", 3)]
+
+
+def test_names_that_look_alike_are_one_class(tmp_path):
+    names = {"a": "café sign", "b": "cafe\u0301\u00a0sign", "c": " café  sign\n"}
+    files = {f"{stem}.xml": voc_xml(name) for stem, name in names.items()} | {f"{stem}.jpg": None for stem in names}
+    assert load_dataset(write(tmp_path, files)).class_names == ["café sign"]
