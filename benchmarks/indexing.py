@@ -1,10 +1,11 @@
-"""How long a dataset takes to index, and in how much memory, at two sizes ten times apart.
+"""How long a dataset takes to index from disk, and in how much memory, at two sizes ten times apart.
 
 python benchmarks/indexing.py [--images 100000] [--formats yolo coco voc]
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -80,10 +81,19 @@ def prepared(format_name, count):
             write(root / "images" / split / f"{name}.jpg", image)
         WRITERS[format_name](root, count)
         write(root / "written", "")
+        os.sync()
     return root
 
 
+def drop_from_cache(root):
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with Path(folder, name).open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def index(root):
+    drop_from_cache(root)
     start = time.perf_counter()
     samples = [sample for split in load_dataset(root).splits.values() for sample in split]
     seconds, boxes = time.perf_counter() - start, sum(len(sample.xyxy) for sample in samples)

@@ -1,6 +1,6 @@
 """`edgedet predict` from start to exit, on a folder of photos and on a video, with and without annotated copies.
 
-python benchmarks/predict_speed.py BUNDLE
+python benchmarks/predict_speed.py BUNDLE [ROUNDS]
 """
 
 import statistics
@@ -10,8 +10,6 @@ import tempfile
 import time
 
 from common import DATA, VIDEO, WORK, edgedet
-
-ROUNDS = 3
 
 
 def long_video():
@@ -33,7 +31,8 @@ def frames_per_second(bundle, source, option):
 
 
 if __name__ == "__main__":
+    rounds = int(sys.argv[2]) if len(sys.argv) > 2 else 5
     for source in (DATA / "coco/images/val", long_video()):
         for option in ("--no-annotate", "--annotate"):
-            rates = [frames_per_second(sys.argv[1], source, option) for _ in range(ROUNDS)]
+            rates = [frames_per_second(sys.argv[1], source, option) for _ in range(rounds)]
             print(f"{source.name} {option}: {statistics.median(rates):.0f} FPS ({min(rates):.0f}–{max(rates):.0f})")

@@ -1,10 +1,16 @@
-"""Runs reading and writing in threads beside the caller's own work. OpenCV lets go of the GIL for both."""
+"""Lets reading and writing go on beside the caller's own work. OpenCV lets go of the GIL for both."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice, repeat, takewhile
+from pathlib import Path
 from typing import TypeVar
+
+_PREFETCHED_ITEMS = 256
+_PREFETCHED_BYTES = 16384
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,3 +31,17 @@ def mapped(function: Callable[[T], R], items: Iterable[T], workers: int = 1) -> 
 def ahead(items: Iterator[T]) -> Iterator[T]:
     """The same items, each made in another thread while the one before is in use."""
     return chain.from_iterable(takewhile(bool, mapped(lambda _: list(islice(items, 1)), repeat(None))))
+
+
+def prefetched(items: Iterable[T], files_of: Callable[[T], Iterable[Path | None]]) -> Iterator[T]:
+    """The same items. The starts of their files are asked for in batches, which a disk serves much faster."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, _PREFETCHED_ITEMS)):
+        for file in filter(None, chain.from_iterable(map(files_of, batch))):
+            with suppress(OSError, AttributeError):  # its reader reports a bad file; macOS has no such hint
+                descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.posix_fadvise(descriptor, 0, _PREFETCHED_BYTES, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
+        yield from batch

@@ -12,6 +12,7 @@ import numpy as np
 from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import MIB, read_json
+from edgedet.core.overlap import prefetched
 from edgedet.data.dataset import CocoIds, Dataset, Sample
 from edgedet.data.labels import Locator, check_stated_size, note_dropped, size_of, tidy_name
 from edgedet.data.problems import Problems
@@ -98,7 +99,9 @@ def _samples(
             by_image[str(annotation.image_id)].append(annotation)
     file_names = [str(image["file_name"]).replace("\\", "/") for image in document["images"]]
     paths = _image_paths(file, split, file_names) if file_names else []
-    for path, image, found in zip(paths, document["images"], by_image.values(), strict=True):
+    for path, image, found in zip(
+        prefetched(paths, lambda path: [path]), document["images"], by_image.values(), strict=True
+    ):
         if size := size_of(path, problems):
             xywh = np.array([annotation.bbox for annotation in found], float).reshape(-1, 4)
             xyxy = boxes.xywh_to_xyxy(xywh)

@@ -13,6 +13,7 @@ import numpy as np
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import LineError, read_bytes, read_text
 from edgedet.core.images import IMAGE_SUFFIXES, list_files
+from edgedet.core.overlap import prefetched
 from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.labels import LARGEST_LABEL_FILE, check_stated_size, note_dropped, size_of, tidy_name, too_many
 from edgedet.data.problems import Problems
@@ -33,7 +34,7 @@ def read(path: Path) -> Dataset | None:
     split_of = cache(split_named)
     class_ids: dict[str, int] = {}
     splits = defaultdict(list)
-    for file in files:
+    for file in prefetched(files, lambda file: (file, *images.get(file.stem, ()))):
         with problems.reading(file):
             if sample := _sample(file, images, class_ids, problems):
                 splits[listed.get(file.stem) or split_of(*file.parts[depth:-1])].append(sample)

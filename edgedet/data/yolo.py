@@ -10,6 +10,7 @@ from typing import Any
 from edgedet.core.errors import EdgedetError
 from edgedet.core.files import LineError, read_text
 from edgedet.core.images import list_files
+from edgedet.core.overlap import prefetched
 from edgedet.core.settings import read_yaml
 from edgedet.data.dataset import Dataset
 from edgedet.data.labels import too_many
@@ -88,7 +89,8 @@ def _labelled(dataset: Dataset, images: dict[str, list[Path]], folders: list[Pat
                 f"{len(bare)} of {len(labels)} {split} images have no label file, such as {usual_label(bare[0])}: "
                 "restore the labels, or add empty files if those images show no objects",
             )
-        samples = (read_sample(image, label, classes, keypoints, problems) for image, label in labels.items())
+        pairs = prefetched(labels.items(), lambda pair: pair)
+        samples = (read_sample(image, label, classes, keypoints, problems) for image, label in pairs)
         dataset.splits[split] = list(filter(None, samples))
         every_label += labels.values()
     check_strays(folders, every_label, dataset.path, problems)

@@ -92,7 +92,7 @@ def test_frames_have_their_times_and_their_own_labels(cli, bundle, folder, tmp_p
 def test_gifs_are_read_and_heic_is_not_passed_over(cli, bundle, dataset, tmp_path):
     first, second = (Image.open(sample.path) for sample in dataset.split("val")[:2])
     first.save(tmp_path / "still.gif")
-    first.save(tmp_path / "moving.gif", save_all=True, append_images=[second])
+    first.save(tmp_path / "moving.gif", save_all=True, append_images=[second], duration=100)
     (tmp_path / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     outcome = cli("predict", bundle, tmp_path, "--out", tmp_path / "out", "--json")
     assert [(r["source"], r.get("frame")) for r in outcome.json["results"]] == [
