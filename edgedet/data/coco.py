@@ -98,10 +98,8 @@ def _samples(
         else:
             by_image[str(annotation.image_id)].append(annotation)
     file_names = [str(image["file_name"]).replace("\\", "/") for image in document["images"]]
-    paths = _image_paths(file, split, file_names) if file_names else []
-    for path, image, found in zip(
-        prefetched(paths, lambda path: [path]), document["images"], by_image.values(), strict=True
-    ):
+    paths = prefetched(_image_paths(file, split, file_names) if file_names else [], lambda path: [path])
+    for path, image, found in zip(paths, document["images"], by_image.values(), strict=True):
         if size := size_of(path, problems):
             xywh = np.array([annotation.bbox for annotation in found], float).reshape(-1, 4)
             xyxy = boxes.xywh_to_xyxy(xywh)
@@ -134,12 +132,9 @@ def _fault(annotation: _Annotation, images: dict[str, Any], class_ids: dict[str,
         return f"has image_id {annotation.image_id}, which is not under `images`: add the image, or remove it"
     if str(annotation.category_id) not in class_ids:
         return f"has category_id {annotation.category_id}, which is not under `categories`: add it there"
+    box = annotation.bbox
     with suppress(TypeError, ValueError):
-        if (
-            isinstance(annotation.bbox, list)
-            and len(annotation.bbox) == 4
-            and math.isfinite(sum(map(float, annotation.bbox)))
-        ):
+        if isinstance(box, list) and len(box) == 4 and math.isfinite(sum(map(float, box))):
             return None
     return "needs a bbox of left, top, width and height: correct it"
 
@@ -157,6 +152,7 @@ def _image_folder(file: Path, split: str, names: list[str]) -> Path | None:
     home = file.absolute().parent
     roots = [home, home / "images", home.parent / "images", home.parent]
     inner = [folder for root in roots if root.is_dir() for folder in sorted(root.iterdir())]
+    inner.sort(key=lambda folder: split_named(folder.name) != split)  # splits may use the same file names
     named = [folder for folder in inner if split_named(folder.name) == split and folder.name in file.stem]
     for folder in (
         *named,

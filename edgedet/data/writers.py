@@ -47,7 +47,7 @@ def _csv(to: Destination) -> Iterator[Write]:
 @contextmanager
 def _yolo(to: Destination, scores: bool) -> Iterator[Write]:
     class_ids = {name: class_id for class_id, name in enumerate(to.numbering.class_names)}
-    (to.folder / "classes.txt").write_text("".join(f"{name}\n" for name in class_ids), encoding="utf-8")
+    (to.folder / "classes.txt").write_text("".join(f"{name}\n" for name in to.numbering.class_names), encoding="utf-8")
     label_names = _label_names(list(to.sources))
 
     def write(record: Record) -> None:

@@ -19,7 +19,6 @@ from edgedet.data.splits import split_named
 from edgedet.data.yolo_labels import check_strays, find_label, read_sample, usual_label
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_CLASS_LISTS = ("classes.txt", "*.names", "*/classes.txt", "*/*/classes.txt")
 
 
 def read(path: Path) -> Dataset | None:
@@ -46,7 +45,7 @@ def read(path: Path) -> Dataset | None:
             elif source is None:
                 problems.error(path, None, f"`{key}: {entry}` was not found: correct the path")
             elif source.is_dir():
-                folders.append(source / "images" if (source / "images").is_dir() else source)
+                folders.append(_image_folder(source))
                 images[split] += list_files(folders[-1])
             else:
                 images[split] += _listed_images(source, path.parent, problems)
@@ -55,9 +54,10 @@ def read(path: Path) -> Dataset | None:
 
 def read_folder(path: Path) -> Dataset | None:
     """A folder with a list of class names and no `data.yaml`, as labelImg, Label Studio and CVAT write it."""
-    lists = next((found for pattern in _CLASS_LISTS if (found := sorted(path.glob(pattern)))), [])
+    texts = list_files(path, frozenset({".txt", ".names"})) if path.is_dir() else []
+    lists = [file for file in texts if file.name in ("classes.txt", "obj.names", "classes.names")]
     folder = Path(os.path.normpath(path.absolute()))
-    files = list_files(folder) if lists else []
+    files = list_files(_image_folder(folder)) if lists else []
     if not any(map(find_label, files)):
         return None
     names = _listed_names(lists[0])
@@ -67,9 +67,11 @@ def read_folder(path: Path) -> Dataset | None:
     images = defaultdict(list)
     for file in files:
         images[split_named(*file.relative_to(folder).parent.parts)].append(file)
-    return _labelled(
-        Dataset(path, "yolo", names, {}), images, [folder / "images" if (folder / "images").is_dir() else folder]
-    )
+    return _labelled(Dataset(path, "yolo", names, {}), images, [_image_folder(folder)])
+
+
+def _image_folder(folder: Path) -> Path:
+    return folder / "images" if (folder / "images").is_dir() else folder
 
 
 def _labelled(dataset: Dataset, images: dict[str, list[Path]], folders: list[Path], keypoints: bool = False) -> Dataset:

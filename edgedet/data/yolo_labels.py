@@ -16,7 +16,7 @@ from edgedet.data.problems import Problems
 
 _LARGEST_COORDINATE = 1.5  # boxes may overhang the image, but pixel values lie far beyond
 _IMAGES, _LABELS = f"{os.sep}images{os.sep}", f"{os.sep}labels{os.sep}"
-_ROW_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\d.]+[\s,]+-?[\d.]+[\s,]")
+_ROW_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\d.]+[ \t,]+-?[\d.]+[ \t,]")
 
 
 def usual_label(image: Path) -> str:
