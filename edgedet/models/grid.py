@@ -10,14 +10,10 @@ from torch import Tensor, nn
 from edgedet.core.contract import GridOutput, Level
 from edgedet.core.decode import OBJECTNESS
 from edgedet.core.recipe import Anchors, ModelSpec
+from edgedet.data.anchors import COCO_ANCHORS
 from edgedet.models.blocks import Conv
 from edgedet.models.network import Network
 
-COCO_ANCHORS: Anchors = [
-    [(10, 13), (16, 30), (33, 23)],
-    [(30, 61), (62, 45), (59, 119)],
-    [(116, 90), (156, 198), (373, 326)],
-]
 _FIRST_CLASS = OBJECTNESS + 1
 
 

@@ -1,17 +1,16 @@
 """`edgedet ablate`: trains each variant that a recipe lists, and sets them side by side."""
 
-import csv
-import io
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from edgedet.core.errors import EdgedetError, unknown_name
-from edgedet.core.files import fingerprint, write_text
+from edgedet.core.files import fingerprint, staged
 from edgedet.core.profiles import THIS_MACHINE, load_target
 from edgedet.core.progress import note
 from edgedet.core.recipe import Recipe
+from edgedet.core.spreadsheet import csv_rows
 from edgedet.data.dataset import Dataset
 from edgedet.data.input_size import fitted_size
 from edgedet.models.checkpoint import read_checkpoint
@@ -59,7 +58,9 @@ def ablate(
             rows.append({"variant": name, **{key: accuracy[key] for key in _FIGURES}, **cost})
         for row, timing in zip(rows, race(bundles, samples), strict=True):
             row["latency_ms"] = timing.total.p50
-    write_text(out / TABLE, _as_csv(rows))
+    with staged(out / TABLE) as table, csv_rows(table, list(rows[0])) as write:
+        for row in rows:
+            write(round(value, 3) if isinstance(value, float) else value for value in row.values())
     setting = {key: accuracy[key] for key in ("protocol", "detection_cap", "images")}
     return {
         "table": str(out / TABLE),
@@ -67,14 +68,3 @@ def ablate(
         **setting,
         "variants": rows,
     }
-
-
-def _as_csv(rows: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    for row in rows:
-        cells = {key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()}
-        # A spreadsheet would run a name such as "+P2" as a formula.
-        writer.writerow(cells | {"variant": "'" * row["variant"].lstrip().startswith(tuple("=+-@")) + row["variant"]})
-    return text.getvalue()

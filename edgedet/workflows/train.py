@@ -13,7 +13,7 @@ from edgedet.core.files import sha256
 from edgedet.core.images import check_images
 from edgedet.core.progress import note
 from edgedet.core.recipe import ModelSpec, Recipe
-from edgedet.data.anchors import box_sizes, cluster_anchors, reachable_share
+from edgedet.data.anchors import ENOUGH_REACHABLE, box_sizes, cluster_anchors, reachable_share
 from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.input_size import fitted_size
 from edgedet.data.splits import tuning_split
@@ -25,8 +25,6 @@ from edgedet.models.torch_backend import torch_pipeline
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import BEST, STATE, Run, fit
 from edgedet.workflows.runs import claim, dataset_digest, update
-
-_ENOUGH_REACHABLE = 0.98
 
 
 def train(
@@ -96,7 +94,7 @@ def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int, tile: 
         return spec
     anchors = network_class(spec.family).default_anchors(spec)
     sizes = np.concatenate([box_sizes([s], imgsz) * (max(s.width, s.height) / tile if tile else 1) for s in samples])
-    if spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < _ENOUGH_REACHABLE):
+    if spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < ENOUGH_REACHABLE):
         anchors = cluster_anchors(sizes, [len(level) for level in anchors])
         note(f"Anchors fitted to the data: {anchors}")
     return spec.model_copy(update={"anchors": anchors})
