@@ -46,6 +46,7 @@ class OpenVinoBackend:
             config["INFERENCE_PRECISION_HINT"] = "f32" if options.precision == "fp32" else "f16"
         elif options.threads:
             config["INFERENCE_NUM_THREADS"] = options.threads
+            config["ENABLE_CPU_PINNING"] = False  # or every detector with few threads is pinned to the same cores
         if options.digest:
             cache = cache_folder("openvino") / fingerprint(options.digest, os.environ.get("ONEDNN_MAX_CPU_ISA"))
             with suppress(OSError):  # a read-only home costs start-up time and nothing else

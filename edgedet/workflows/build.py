@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from edgedet.bench.parity import RESIZED_STAGE
 from edgedet.bench.result import read_result
 from edgedet.bench.scoring import detect_all
 from edgedet.core.bundle import Bundle
@@ -123,7 +124,10 @@ def _export(job: Job, models: dict[str, Path], stages: dict[str, Any], folder: P
     def bundled(name: str) -> Bundle:
         stage = f"{name} model"
         source = traced(job.recipe.name, checkpoints[stage], sizes[stage], labelled=images.calibration)
-        source = replace(source, stages={key: pipelines[key] for key in ("dense model", stage)})
+        earlier = {"dense model": pipelines["dense model"]}
+        if sizes[stage] != sizes["dense model"]:
+            earlier[RESIZED_STAGE] = torch_pipeline(dense, *sizes[stage])
+        source = replace(source, stages=earlier | {stage: pipelines[stage]})
         with staged_folder(folder / name) as temporary:
             write_bundle(source, images, job.wishes, temporary)
         return Bundle.open(folder / name)

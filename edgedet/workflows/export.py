@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from edgedet.bench.model_labels import model_labelled
-from edgedet.bench.parity import stage_accuracies
+from edgedet.bench.parity import TRAINED_SHAPE_STAGE, stage_accuracies
 from edgedet.bench.scoring import score
 from edgedet.bench.simulation import joint_verdict, simulated_accuracies
 from edgedet.core.bundle import CALIBRATION_RECORD, MANIFEST, Bundle
@@ -148,7 +148,13 @@ def open_exportable(model: Path, shape: Shape) -> Exportable:
     checkpoint = open_checkpoint(model, shape.classes)
 
     def source(samples: Sequence[Sample], labelled: Sequence[Sample]) -> Source:
-        return traced(name, checkpoint, input_size(shape.imgsz, checkpoint.info.imgsz, samples), shape.batch, labelled)
+        from edgedet.models.torch_backend import torch_pipeline
+
+        size, own = (input_size(imgsz, checkpoint.info.imgsz, samples) for imgsz in (shape.imgsz, None))
+        made = traced(name, checkpoint, size, shape.batch, labelled)
+        if size == own:
+            return made
+        return replace(made, stages={**made.stages, TRAINED_SHAPE_STAGE: torch_pipeline(checkpoint, *own)})
 
     return Exportable(checkpoint.info.class_names, checkpoint.info.training is None, source)
 
