@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from edgedet.core.errors import EdgedetError
     from edgedet.runtime.detector import Detector
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Detections", "Detector", "EdgedetError"]
 
 # These libraries report usage, some of them on import, unless told otherwise first.

@@ -58,6 +58,8 @@ def show_accuracies(by_name: Mapping[str, Document]) -> None:
 
 def show_protocol(accuracy: Document) -> None:
     print(f"{accuracy['images']} images; protocol: {accuracy['protocol']}; detection cap: {accuracy['detection_cap']}")
+    if beyond := accuracy.get("objects_over_cap"):
+        print(f"{beyond} objects lie beyond that cap, so even a perfect model would miss them.")
 
 
 def show_classes(accuracy: Document) -> None:

@@ -40,7 +40,7 @@ class Variant(Schema):
 
 
 class Manifest(Schema):
-    format_version: int = 1
+    format_version: int = 2
     edgedet_version: str = __version__
     name: str
     contract: Contract

@@ -14,8 +14,9 @@ def csv_rows(path: Path, headings: Sequence[str]) -> Iterator[Callable[[Iterable
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(headings)
-        yield lambda row: writer.writerow(map(_inert, row))
+        yield lambda row: writer.writerow(map(inert, row))
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell

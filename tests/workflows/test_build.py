@@ -120,7 +120,7 @@ def test_ablate_tabulates_each_variant(cli, tmp_path):
         "variants"
     ]
     assert wider["gflops"] > plain["gflops"] and wider["parameters"] > plain["parameters"] and plain["latency_ms"] > 0
-    with (tmp_path / "out/ablation.csv").open() as file:
+    with (tmp_path / "out/ablation.csv").open(encoding="utf-8-sig") as file:
         assert [row["variant"] for row in csv.DictReader(file)] == ["plain", "'+P2"]
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from edgedet.bench.report.speed_tables import STAGES
 from edgedet.bench.result import BenchResult, VariantResult
+from edgedet.core.spreadsheet import inert
 from edgedet.metrics.comparison import Change
 
 LEADING_COLUMNS = ("result", "model", "machine", "frames", "dataset", "dataset_digest", "variant", "class", "verdict")
-_FORMULA_STARTS = ("=", "+", "-", "@")
 Row = dict[str, Any]
 
 
@@ -26,10 +26,7 @@ def render_csv(results: Sequence[BenchResult]) -> str:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        text = " ".join(value.split())
-        return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-    return round(value, 4) if isinstance(value, float) else value
+    return round(value, 4) if isinstance(value, float) else inert(value)
 
 
 def _rows(result: BenchResult) -> Iterator[Row]:
