@@ -4,17 +4,23 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edgedet.camera.watcher import Watcher
     from edgedet.core.detections import Detections
     from edgedet.core.errors import EdgedetError
     from edgedet.runtime.detector import Detector
 
 __version__ = "0.1.0"
-__all__ = ["Detections", "Detector", "EdgedetError"]
+__all__ = ["Detections", "Detector", "EdgedetError", "Watcher"]
 
 # These libraries report usage, some of them on import, unless told otherwise first.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
-_HOMES = {"Detections": "core.detections", "Detector": "runtime.detector", "EdgedetError": "core.errors"}
+_HOMES = {
+    "Detections": "core.detections",
+    "Detector": "runtime.detector",
+    "EdgedetError": "core.errors",
+    "Watcher": "camera.watcher",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgedet import __version__
-from edgedet.cli import benching, exporting, making, overview, predicting, using
+from edgedet.cli import benching, exporting, making, overview, predicting, using, watching
 from edgedet.core.errors import BudgetMissedError, EdgedetError, install_hint
 
 _EXTRAS = {"openvino": "openvino"} | dict.fromkeys(
@@ -25,7 +25,7 @@ for command in (making.demo, making.build, making.train, making.ablate, making.p
 for command in (exporting.calibrate, exporting.export):
     app.command()(command)
 app.command("eval")(using.evaluate)
-for command in (predicting.predict, using.engine, benching.bench, benching.report, using.profile):
+for command in (predicting.predict, watching.watch, using.engine, benching.bench, benching.report, using.profile):
     app.command()(command)
 for command in (overview.recipes, overview.devices, overview.doctor):
     app.command()(command)

@@ -1,0 +1,1 @@
+"""Where results go. Nothing here makes the detection loop wait."""
