@@ -50,4 +50,6 @@ def redact(message: str, secrets: Iterable[str] = ()) -> str:
     forms = {form for secret in secrets for form in (secret, *re.findall(r"\w{4,}", secret))}
     for form in sorted(filter(None, forms), key=len, reverse=True):
         message = message.replace(form, _HIDDEN)
-    return _NAMED.sub(_HIDDEN, re.sub(r":(?![/ ]).*@", f":{_HIDDEN}@", message))
+    message = re.sub(r":(?![/ ]).*@", f":{_HIDDEN}@", message)
+    message = re.sub(r"(:/+[^/:\s]+:)(?!\d+\b|\*)\S+", rf"\1{_HIDDEN}", message)  # a login that lacks its @
+    return _NAMED.sub(_HIDDEN, message)

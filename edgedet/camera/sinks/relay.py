@@ -35,7 +35,7 @@ class Output(ABC):
 
     def _report(self, error: Exception | None) -> None:
         """Only changes are logged, so that a long outage costs two lines."""
-        problem = error and (getattr(error, "strerror", None) or first_line(error))
+        problem = (getattr(error, "strerror", None) or first_line(error)) if error else None
         if problem != self.problem:
             note(f"The {self.name} output is failing: {problem}" if problem else f"The {self.name} output works again")
         self.problem = problem

@@ -26,6 +26,7 @@ class _Segment:
         self.writer = VideoWriter(self.path, fps)
         self.live, self.touched = first.live, time.monotonic()
         self._shape, self._fps, self._start, self._written = first.image.shape, fps, first.seconds, 0
+        self._picture = first.image
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import base64
 import re
 from contextlib import closing
-from http.client import HTTPConnection, HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection, InvalidURL
 from urllib.parse import quote, unquote, urlsplit
 
 from edgedet.camera.config import Webhook
@@ -12,6 +12,7 @@ from edgedet.camera.sinks.courier import Courier, RejectedError
 from edgedet.camera.sinks.outbox import Outbox
 from edgedet.core.errors import EdgedetError
 
+_SCHEMES: dict[str, tuple[type[HTTPConnection], int]] = {"http": (HTTPConnection, 80), "https": (HTTPSConnection, 443)}
 _BAD_MESSAGE = (400, 413, 422)
 
 
@@ -22,13 +23,11 @@ class WebhookCourier(Courier):
         super().__init__("webhook", outbox)
         try:
             url = urlsplit(encode_login(config.url.strip()))
-            connection = {"http": HTTPConnection, "https": HTTPSConnection}[url.scheme]
-            self._connection = connection(
-                url.hostname or "", url.port or connection.default_port, timeout=config.timeout
-            )
+            connection, port = _SCHEMES[url.scheme]
+            self._connection = connection(url.hostname or "", url.port or port, timeout=config.timeout)
             if not url.hostname:
                 raise ValueError
-        except (KeyError, ValueError):
+        except (KeyError, ValueError, InvalidURL):
             raise EdgedetError("the webhook's URL is not valid: write https://HOST/PATH") from None
         self._path = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe="%/?&=:@+,;!$'()*")
         self._headers = {"Content-Type": "application/json"}
