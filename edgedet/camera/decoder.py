@@ -98,13 +98,13 @@ def _shared_memory() -> int:
 
 
 def _environment(camera: Camera, address: Address) -> dict[str, str]:
-    # Probing ends at the first key frame, however long that takes, and not after the frames that give a frame rate.
+    # Probing ends at the first key frame, however long that takes, without waiting to learn the frame rate.
     options = {"fpsprobesize": 0, "analyzeduration": 15_000_000, "probesize": 50_000_000}
     timeout = round(camera.stall * 1e6)
     if address.target.startswith("rtsp"):
         # Before FFmpeg 5, `timeout` makes the client listen for connections.
         old = re.search(r"avformat:\s+YES \(5[0-8]\.", cv2.getBuildInformation())
-        options["stimeout" if old else "timeout"] = timeout
+        options |= {"stimeout" if old else "timeout": timeout, "max_ts_probe": 0}
     else:
         options["rw_timeout"] = timeout
     ours = (

@@ -110,7 +110,9 @@ class Watcher:
         """Counts so far, and how each source and output is doing."""
         sources, outputs = [source.status() for source in self._sources], self._outputs.status()
         online = [source["online"] for source in sources if source["live"]]
-        if time.monotonic() - self._pulsed > _STALLED_SECONDS or (online and not any(s["online"] for s in sources)):
+        if self._scheduler.stopping:
+            health = "stopped"
+        elif time.monotonic() - self._pulsed > _STALLED_SECONDS or (online and not any(s["online"] for s in sources)):
             health = "down"
         else:
             health = "ok" if all(online) and not any(part["problem"] for part in sources + outputs) else "degraded"

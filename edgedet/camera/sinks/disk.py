@@ -64,6 +64,8 @@ class LineLog:
             if file.exists() and not _starts_with(file, opening):
                 raise EdgedetError(f"{file} exists and is not an output of this command: choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
+        if replace:
+            self._older.unlink(missing_ok=True)
         with path.open("w+b" if replace else "a+b") as log:  # a power cut may have left half a line
             start = log.seek(max(0, log.seek(0, os.SEEK_END) - _LONGEST_LINE))
             log.truncate(start + log.read().rfind(b"\n") + 1)

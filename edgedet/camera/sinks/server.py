@@ -70,7 +70,11 @@ class Server(ThreadingTCPServer):
             return 200, CONTENT_TYPE, self._metrics.text()
         if path == "/health":
             status = self._status()
-            return 503 if status["health"] == "down" else 200, "application/json", json.dumps(status).encode()
+            return (
+                200 if status["health"] in ("ok", "degraded") else 503,
+                "application/json",
+                json.dumps(status).encode(),
+            )
         if path == "/status":
             return 200, "application/json", json.dumps(self._status() | {"recent": list(self._events)}).encode()
         camera = re.fullmatch(r"/cameras/(\d{1,6})\.jpg", path)

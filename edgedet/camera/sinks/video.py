@@ -34,8 +34,9 @@ class _Segment:
 
     def takes(self, result: Result) -> bool:
         elapsed = result.seconds - self._start
-        over = elapsed >= _SEGMENT_SECONDS or elapsed - self._written / self._fps > _GAP_SECONDS
-        return result.image.shape == self._shape and not (self.live and over)
+        gap = elapsed - self._written / self._fps
+        over = (elapsed >= _SEGMENT_SECONDS or gap > _GAP_SECONDS) if self.live else gap > _SEGMENT_SECONDS
+        return result.image.shape == self._shape and not over
 
     def write(self, result: Result) -> None:
         self.touched, slot = time.monotonic(), round((result.seconds - self._start) * self._fps)
