@@ -18,6 +18,7 @@ from edgedet.camera.credentials import redact
 from edgedet.core.images import as_bgr
 
 _FFMPEG_LINE = re.compile(r"\[OPENCV:FFMPEG:(\d+)\] ")
+_PREFIX = re.compile(r"^\[.*?\] (global \S+ )?|^\d+:\d\d:.*?:\d+:\w+:\S* ")  # OpenCV's, or GStreamer's
 _FFMPEG_ERROR, _FFMPEG_VERBOSE = 16, 40
 
 
@@ -65,16 +66,21 @@ class Decoder:
             return None
         try:
             message = self._link.recv()
-            complaint, self._complaint = self._complaint, ""
             if isinstance(message, str):
                 self._coded_size = ""
-                return f"{message} ({complaint})" if complaint else message
+                return self.explain(message)
+            self._complaint = ""
             image = np.empty(message[0], np.uint8)
             os.preadv(self._memory, [image.data], 0)
             self._link.send(None)
         except (EOFError, ConnectionError):
-            raise DecoderError(f"its decoder ended with status {self._process.wait()}") from None
+            raise DecoderError(self.explain(f"its decoder ended with status {self._process.wait()}")) from None
         return as_bgr(image), message[1]
+
+    def explain(self, problem: str) -> str:
+        """Add the libraries' first complaint since the last frame."""
+        complaint, self._complaint = self._complaint, ""
+        return f"{problem} ({complaint})" if complaint else problem
 
     def _read_output(self) -> None:
         *lines, self._unread = (self._unread + os.read(self._output, 1 << 16)).split(b"\n")
@@ -86,7 +92,7 @@ class Decoder:
             self._coded_size = size[1] if size else self._coded_size
             level = _FFMPEG_LINE.match(line)
             if not self._complaint and not (level and int(level[1]) > _FFMPEG_ERROR):
-                words = re.sub(r"\w+://\S+", "the camera", re.sub(r"^\[.*?\] (global \S+ )?", "", line))
+                words = re.sub(r"\w+://\S+", "the camera", _PREFIX.sub("", line))
                 self._complaint = redact(words, self._secrets).strip()[:200]
 
 
@@ -116,5 +122,7 @@ def _environment(camera: Camera, address: Address) -> dict[str, str]:
         "OPENCV_FFMPEG_CAPTURE_OPTIONS": f"{ours}|{theirs}" if theirs else ours,
         "OPENCV_FFMPEG_LOGLEVEL": str(_FFMPEG_VERBOSE),
         "OPENCV_LOG_LEVEL": "SILENT" if address.kind == "stream" else "WARNING",
+        "GST_DEBUG": "1",
+        "GST_DEBUG_NO_COLOR": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -128,7 +128,7 @@ class LiveSource(Source):
             message, patience = decoder.receive(0.1), stall if self.online else stall + _CONNECT_SECONDS
             if message is None:
                 if time.monotonic() - heard > patience:
-                    raise DecoderError(f"no frame came for {patience:g} s")
+                    raise DecoderError(decoder.explain(f"no frame came for {patience:g} s"))
                 continue
             heard = time.monotonic()
             if isinstance(message, str):
