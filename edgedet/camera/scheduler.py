@@ -20,11 +20,14 @@ _JOIN_SECONDS = 5
 
 
 def open_detectors(bundle: Bundle, config: Config, sources: Sequence[Source]) -> list[Detector]:
-    """On a CPU, two workers with half the cores each get through more frames than one with all of them."""
+    """On a CPU, two workers with half the cores each get through more frames than one with all of them.
+
+    But each frame takes longer, which counts for more with a single live camera, or with live frames cut into tiles.
+    """
     variant = fastest_variant(bundle, config.backend, config.precision)
     cores = variant.threads or usable_cores()
-    frames_to_spare = len(sources) > 1 or not sources[0].live
-    workers = config.workers or (min(2, cores) if frames_to_spare and BACKENDS[variant.backend].device == "CPU" else 1)
+    urgent = any(source.live for source in sources) and (len(sources) == 1 or config.tile)
+    workers = config.workers or (min(2, cores) if not urgent and BACKENDS[variant.backend].device == "CPU" else 1)
     threads = max(1, cores // workers) if workers > 1 else None
     arguments = Path(bundle.folder), config.score, config.iou, variant.backend, config.tile
     return [Detector(*arguments, precision=variant.precision, threads=threads) for _ in range(workers)]

@@ -26,7 +26,8 @@ class Courier(Output):
         return len(self._outbox)
 
     def put(self, message: str) -> None:
-        self.dropped += self._outbox.put(message.encode())
+        dropped = self._outbox.put(message.encode())  # the other thread counts too, while this one writes
+        self.dropped += dropped
         self._wake.set()
 
     def close(self) -> None:
