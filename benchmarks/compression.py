@@ -7,7 +7,6 @@ Finished steps are kept, so the script resumes.
 import argparse
 import copy
 import json
-import math
 
 import torch
 import torch_pruning
@@ -23,6 +22,7 @@ from edgedet.workflows.stopwatch import race
 
 DATASETS = {"hardhat": ["head", "helmet"], "road-signs": None}
 UNIFORM_RATIOS = (0.25, 0.5)
+SMALLER_INPUTS = (320, 256)
 
 
 def uniformly_pruned(source, ratio):
@@ -40,8 +40,7 @@ def uniformly_pruned(source, ratio):
     return Checkpoint(network, source.info)
 
 
-def resized(source, speedup):
-    imgsz = round(source.info.imgsz / math.sqrt(speedup) / 32) * 32
+def resized(source, imgsz):
     return source.with_info(imgsz=imgsz, training=source.info.training.model_copy(update={"imgsz": imgsz}))
 
 
@@ -71,7 +70,7 @@ def main():
 
     starts = {"dense": source}
     starts |= {f"uniform pruning {ratio}": uniformly_pruned(source, ratio) for ratio in UNIFORM_RATIOS}
-    starts |= {f"smaller input {speedup}": resized(source, speedup) for speedup in options.speedups}
+    starts |= {f"smaller input {imgsz}": resized(source, imgsz) for imgsz in SMALLER_INPUTS}
     goals = {f"edgedet prune {speedup}": speedup for speedup in options.speedups}
     points = {}
     for label in (*goals, *starts):
