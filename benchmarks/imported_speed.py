@@ -56,7 +56,9 @@ def export_ours(folder):
 
 def compare(size, folder):
     def theirs(**options):
-        _, *arguments = side("ultralytics_side.detector", engine=folder / "model_int8_openvino_model", size=size, **options)
+        _, *arguments = side(
+            "ultralytics_side.detector", engine=folder / "model_int8_openvino_model", size=size, **options
+        )
         return peer_command(*arguments)
 
     ours = side("ours.bundle", path=folder / "bundle")

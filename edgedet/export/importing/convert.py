@@ -16,6 +16,7 @@ from edgedet.export.importing.normalise import normalised
 from edgedet.export.importing.onnx_file import OnnxFile
 from edgedet.export.importing.original import OriginalBackend
 from edgedet.export.importing.proof import reproduces
+from edgedet.export.importing.splits import skip_rejoined_halves
 from edgedet.export.importing.stem import take_pixels
 
 
@@ -50,6 +51,7 @@ def _converted(file: OnnxFile, original: OriginalBackend, wanted: Contract) -> t
     spec, table = wanted.input, original.table
     graph = normalised(file, spec.batch, (spec.height, spec.width))
     take_pixels(graph, table.layout.unit_rgb)
+    skip_rejoined_halves(graph)
     unfold_distributions(graph)
     table.read_in(graph)
     whole = graph.to_model()
