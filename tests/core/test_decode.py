@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgedet.core.contract import Contract, GridOutput, InputSpec, Level
+from edgedet.core.contract import Contract, GridOutput, InputSpec, Level, PointOutput
 from edgedet.core.decode import make_decoder
 
 
@@ -38,3 +38,33 @@ def test_extreme_logits_stay_finite(logit):
     logits[..., 4:] = 5
     found = decoder("exp", 1)([logits.reshape(8, 12, 14)], 0)
     assert len(found) == 384 and np.isfinite(found.xyxy).all()
+
+
+def test_a_yolox_cell_by_hand():
+    logits = np.full((8, 12, 2, 7), -20, np.float32)
+    logits[2, 5, 0] = [1.5, -0.25, np.log(2), 0, 20, 0, -20]
+    found = decoder("yolox", 1)([logits.reshape(8, 12, 14)], 0.25)
+    assert found.xyxy.tolist() == [pytest.approx([52 - 10, 14 - 6.5, 52 + 10, 14 + 6.5])]
+    assert (found.scores.tolist(), found.class_ids.tolist()) == ([pytest.approx(0.5)], [0])
+
+
+def point_decoder(bins):
+    output = PointOutput(strides=[8], bins=bins)
+    return make_decoder(Contract(class_names=["a", "b"], input=InputSpec(height=64, width=96), output=output))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("bins", "row"),
+    [(1, [1, 0.5, 2, 1]), (3, [-1e4, 1e4, 0, 0, 0, -99, -99, -99, 0, 5, 5, 5])],
+    ids=["distances", "distributions"],
+)
+def test_an_anchor_free_cell_by_hand(bins, row):
+    sides, classes = np.zeros((8, 12, 4 * bins), np.float32), np.full((8, 12, 2), -9, np.float32)
+    sides[2, 5], classes[2, 5, 1] = row, np.log(3)
+    selection = [np.array([[*row, -9, np.log(3)], [*row, -9, -9]], np.float16), np.array([2 * 12 + 5, 0], np.int32)]
+    for outputs in ([sides, classes], selection):
+        found = point_decoder(bins)(outputs, 0.25)
+        assert found.xyxy.tolist() == [pytest.approx([44 - 8, 20 - 4, 44 + 16, 20 + 8])]
+        assert (found.scores.tolist(), found.class_ids.tolist()) == ([pytest.approx(0.75, abs=1e-3)], [1])
+        assert not len(point_decoder(bins)(outputs, 0.8))

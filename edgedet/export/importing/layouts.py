@@ -69,7 +69,9 @@ def _from_metadata(file: OnnxFile, shape: tuple[int, ...], classes: int) -> Layo
 
 
 def _evident_layout(file: OnnxFile, classes: int) -> Layout | None:
-    """YOLOv5's and YOLOX's tables look alike, though the wrong pre-processing ruins either. Their heads differ."""
+    """These layouts' tables can look alike, and one read as another gives nonsense. Their heads differ."""
+    if any(node.op_type == "TopK" for node in file.model.graph.node):
+        return END_TO_END
     weights = file.model.graph.initializer
     widths = Counter(tensor.dims[0] for tensor in weights if tensor.dims[2:] == [1, 1])
     if min(widths[4], widths[1]) >= 3:

@@ -53,6 +53,6 @@ class OriginalBackend:
 
     def _table(self, unit_rgb: bool) -> np.ndarray:
         planes = self.input.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        planes = planes[:, ::-1] / 255 if unit_rgb else planes
+        planes = planes[:, ::-1] / np.float32(255) if unit_rgb else planes
         feed = {self._file.input: planes.astype(np.float16) if self._file.half_input else planes}
         return self._session.run([self._file.output], feed)[0].astype(np.float32)
