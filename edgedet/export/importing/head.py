@@ -22,7 +22,10 @@ def unfold_distributions(graph: Graph) -> None:
         weight = graph.constants[node.input[1]]
         if weight.size > 1 and np.array_equal(weight, np.arange(weight.size).reshape(1, -1, 1, 1)):
             node.op_type = "ReduceSum"
-            node.input[:] = [step("Mul", node.input[0], weight), graph.constant(f"{node.name}/axis", np.array([1], np.int64))]
+            node.input[:] = [
+                step("Mul", node.input[0], weight),
+                graph.constant(f"{node.name}/axis", np.array([1], np.int64)),
+            ]
             node.ClearField("attribute")
 
 

@@ -26,10 +26,13 @@ def reproduces(model: onnx.ModelProto, contract: Contract, original: OriginalBac
         xyxy, scores = (output[0] for output in original.run())
         xyxy, best = xyxy[:, 0], scores.max(axis=1)
         slack = pixels + share * np.abs(boxes.sizes(xyxy)).max(axis=1)
-        for row in {*np.argsort(-best)[:_ROWS], *np.linspace(0, len(best) - 1, _ROWS).astype(int)}:
+        leeway = least_score + 5 * share * scores
+        rows = np.union1d(np.argsort(-best)[:_ROWS], np.linspace(0, len(best) - 1, _ROWS).astype(int))
+        if contract.nms == "none" and len(all_xyxy[slot]) == len(xyxy):  # rounding decides a top-K's last places
+            rows = rows[best[rows] - leeway[rows].max(axis=1) > best.min()]
+        for row in rows:
             (near,) = (np.abs(all_xyxy[slot] - xyxy[row]) <= slack[row]).all(axis=1).nonzero()
             stated = scores[row] > 0  # an end-to-end row has the score of one class only
-            errors = np.abs(all_scores[slot][near] - scores[row])[:, stated]
-            if not (errors <= least_score + 5 * share * scores[row, stated]).all(axis=1).any():
+            if not (np.abs(all_scores[slot][near] - scores[row]) <= leeway[row])[:, stated].all(axis=1).any():
                 return False
     return True

@@ -72,7 +72,9 @@ class Foreign(nn.Module):
         for stride, cell, (box, *rest) in self.levels(images):
             if self.family == "yolov5":
                 for index, row in enumerate(box.sigmoid().chunk(3, 2)):
-                    size = (2 * row[..., 2:4]) ** (2 * self.stretch) * torch.tensor([1.5 + index, 3.25 - index]) * stride
+                    size = (
+                        (2 * row[..., 2:4]) ** (2 * self.stretch) * torch.tensor([1.5 + index, 3.25 - index]) * stride
+                    )
                     tables.append(((2 * row[..., :2] - 0.5 + cell) * stride, size, row[..., 4:]))
             elif self.family.startswith("yolox"):
                 tables.append(

@@ -12,7 +12,9 @@ V8 = {"stride": 32, "task": "detect", "names": {0: "a", 1: "b", 2: "c"}}
 
 @pytest.fixture
 def export(cli, tmp_path):
-    return lambda path, *options: cli("export", path, *options, "--target", "raspberry-pi-5", "--out", tmp_path / "bundle")
+    return lambda path, *options: cli(
+        "export", path, *options, "--target", "raspberry-pi-5", "--out", tmp_path / "bundle"
+    )
 
 
 def test_without_metadata_both_are_asked_for_and_checked(foreign, export):
