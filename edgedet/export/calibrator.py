@@ -19,6 +19,7 @@ from edgedet.core.profiles import MOST_CANDIDATES, CalibrationProfile
 from edgedet.core.progress import note
 from edgedet.data.frames import varied
 from edgedet.export.calibration import Calibration, calibrate
+from edgedet.export.cheap_activations import CHEAP_BACKEND
 from edgedet.export.deferral import defer_head
 from edgedet.export.graph import Graph
 from edgedet.export.lowering import lower
@@ -107,7 +108,7 @@ class Calibrator:
     def _plans(self, backend: str, retrain: Retrain | None, judged: bool) -> Iterator[_Plan]:
         """Ever costlier ways to INT8: with cheap activations, exact ones, the worst layers in float, and fine-tuned."""
         plain = _Plan(self._model, self._closest_record(backend), self._kept, self._survey.roundings)
-        if backend == "openvino" and not self.record.profile.exact_activations and self._survey.cheaper_model:
+        if backend == CHEAP_BACKEND and not self.record.profile.exact_activations and self._survey.cheaper_model:
             cheap = replace(plain, model=self._survey.cheaper_model, change="approximates its activations for speed")
             if not judged or self._distance(cheap, backend) <= _MOST_EXTRA_ERROR * self._distance(plain, backend):
                 yield cheap

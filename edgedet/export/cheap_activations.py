@@ -13,6 +13,7 @@ import onnx
 
 from edgedet.export.graph import Graph
 
+CHEAP_BACKEND = "openvino"  # the others would run the look-alike's operators one by one
 _SHARE = 0.9  # of a network's activation values; errors in the later layers move its scores most
 _GRID = np.linspace(-10, 14, 25, dtype=np.float32)  # fitted beside the samples, so that rare values stay near too
 _GRID_WEIGHT = 0.2

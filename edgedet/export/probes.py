@@ -11,6 +11,7 @@ from edgedet.core.files import fingerprint
 from edgedet.core.latency import Activation, LayerShape, Probe
 from edgedet.core.profiles import CalibrationProfile
 from edgedet.export.calibration import Calibration
+from edgedet.export.cheap_activations import CHEAP_BACKEND, costly_activations, with_cheap_activations
 from edgedet.export.graph import INPUT, Graph
 from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
@@ -94,6 +95,10 @@ def _stack(size: tuple[int, int], channels: int, kernel: int, activation: Activa
 def _quantized(model: onnx.ModelProto, backend: str) -> onnx.ModelProto:
     """Speed does not depend on the ranges, so plausible ones stand in for a calibration."""
     graph = Graph(model)
+    if backend == CHEAP_BACKEND:
+        spread = np.linspace(-4, 4, 16, dtype=np.float32)
+        samples = {name: np.tile(spread, (graph.shapes[name][1], 1)) for name in costly_activations(graph)}
+        model = with_cheap_activations(model, samples)
     ranges = {node.output[0]: (0.0 if node.op_type == "Relu" else -0.5, 8.0) for node in graph.nodes}
     means = {node.input[0]: [0.0] * graph.shapes[node.input[0]][1] for node in weighted_layers(graph)}
     record = Calibration(profile=CalibrationProfile(name="probe"), images=0, ranges=ranges, channel_means=means)
