@@ -21,7 +21,7 @@ from edgedet.workflows.build import train_on
 from edgedet.workflows.stopwatch import race
 
 DATASETS = {"hardhat": ["head", "helmet"], "road-signs": None}
-UNIFORM_RATIOS = (0.25, 0.5)
+UNIFORM_RATIO = 0.5
 SMALLER_INPUTS = (320, 256)
 
 
@@ -68,8 +68,7 @@ def main():
     trained = folder / "source" / "best.safetensors"
     source = read_checkpoint(trained)
 
-    starts = {"dense": source}
-    starts |= {f"uniform pruning {ratio}": uniformly_pruned(source, ratio) for ratio in UNIFORM_RATIOS}
+    starts = {"dense": source, f"uniform pruning {UNIFORM_RATIO}": uniformly_pruned(source, UNIFORM_RATIO)}
     starts |= {f"smaller input {imgsz}": resized(source, imgsz) for imgsz in SMALLER_INPUTS}
     goals = {f"edgedet prune {speedup}": speedup for speedup in options.speedups}
     points = {}
