@@ -5,42 +5,28 @@ hardhat set, which takes about ten minutes for each model.
 """
 
 import argparse
-import json
-import subprocess
-import sys
 
-import numpy as np
-from common import HERE, WORK, edgedet, peer_command, race, ratio, side
+from common import WORK, edgedet, peer, peer_accuracy, peer_command, race, ratio, side
 from training_speed import CLASSES, SOURCE, two_class_copy
 
-from edgedet import Detections
 from edgedet.data.formats import load_dataset
-from edgedet.metrics.coco import coco_accuracy
 
 FOLDER = WORK / "imported"
 EPOCHS = {"yolo11n": 12, "yolo26n": 14}
 CASES = {"yolo11n": ("yolo11n", False), "yolo26n": ("yolo26n", False), "yolo26n-end2end": ("yolo26n", True)}
 LEAST_MAP50 = 50
-
-
-def ultralytics(job, **options):
-    command = peer_command(HERE / "ultralytics_side.py", job, json.dumps(options, default=str))
-    subprocess.run(command, check=True, stdout=sys.stderr)
+SCRIPT = "ultralytics_side.py"
+THEIR_MODEL = "model_int8_openvino_model"
 
 
 def export_theirs(case, size, folder, data):
     name, end_to_end = CASES[case]
     weights = FOLDER / name / "weights" / "best.pt"
     if not weights.is_file():
-        ultralytics("train", name=name, data=data, epochs=EPOCHS[name], out=FOLDER)
+        peer("train", SCRIPT, name=name, data=data, epochs=EPOCHS[name], out=FOLDER)
     folder.mkdir(parents=True, exist_ok=True)
-    ultralytics("export", weights=weights, size=size, end_to_end=end_to_end, data=data, out=folder)
-
-    samples, images, found = load_dataset(SOURCE, CLASSES).split("val"), folder / "images.json", folder / "found.json"
-    images.write_text(json.dumps([str(sample.path) for sample in samples]))
-    ultralytics("predict", engine=folder / "model_int8_openvino_model", size=size, images=images, out=found)
-    tables = (np.array(rows, np.float32).reshape(-1, 6) for rows in json.loads(found.read_text()))
-    accuracy = coco_accuracy(samples, [Detections(t[:, :4], t[:, 4], t[:, 5].astype(int)) for t in tables], CLASSES)
+    peer("export", SCRIPT, weights=weights, size=size, end_to_end=end_to_end, data=data, out=folder)
+    accuracy = peer_accuracy(folder / THEIR_MODEL, size, load_dataset(SOURCE, CLASSES), SCRIPT)
     print(f"  Ultralytics, OpenVINO INT8: {accuracy.map:.2f} mAP, {accuracy.map50:.2f} mAP50")
 
 
@@ -56,9 +42,7 @@ def export_ours(folder):
 
 def compare(size, folder):
     def theirs(**options):
-        _, *arguments = side(
-            "ultralytics_side.detector", engine=folder / "model_int8_openvino_model", size=size, **options
-        )
+        _, *arguments = side("ultralytics_side.detector", engine=folder / THEIR_MODEL, size=size, **options)
         return peer_command(*arguments)
 
     ours = side("ours.bundle", path=folder / "bundle")

@@ -33,9 +33,9 @@ def detector(engine, size, torch_threads=None, conf=0.25, **options):
     return detect
 
 
-def predict(engine, size, images, out):
+def predict(model, shape, images, out):
     """Detections under edgedet's evaluation thresholds, as rows of xyxy, score and class."""
-    detect = detector(engine, size, conf=0.001, max_det=500)
+    detect = detector(model, shape, conf=0.001, max_det=500)
     Path(out).write_text(json.dumps([detect(path).data.tolist() for path in json.loads(Path(images).read_text())]))
 
 

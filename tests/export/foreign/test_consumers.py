@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from edgedet import Detector, EdgedetError
-from edgedet.core.contract import Contract, GridOutput, InputSpec, Level
+from edgedet.core.contract import Contract, InputSpec, RegionOutput
 from edgedet.core.images import read_image
 from edgedet.core.recipe import load_recipe
 from edgedet.export.consumers import deepstream
@@ -102,13 +102,9 @@ def test_a_checkpoint_and_a_bundle_of_our_own(cli, trained, bundle, dataset, ass
     assert cli("export", bundle, "--for", "deepstream", "--batch", 2, "--out", tmp_path / "x").refused("fixed")
 
 
-def untrained(recipe, *overrides):
-    spec = load_recipe(recipe, ["model.width=0.125", *overrides]).model
-    return Checkpoint(build_network(spec, 2).eval(), CheckpointInfo(model=spec, class_names=["a", "b"], imgsz=64))
-
-
 def test_darknets_box_coding(cli, picture, assert_among, tmp_path):
-    checkpoint, image = untrained("yolov4", "model.depth=0.2"), picture(64, 64)
+    spec, image = load_recipe("yolov4", ["model.width=0.125", "model.depth=0.2"]).model, picture(64, 64)
+    checkpoint = Checkpoint(build_network(spec, 2).eval(), CheckpointInfo(model=spec, class_names=["a", "b"], imgsz=64))
     checkpoint.save(tmp_path / "model.safetensors")
     assert cli("export", tmp_path / "model.safetensors", "--for", "frigate", "--out", tmp_path / "f").status == 0
     pipeline = torch_pipeline(checkpoint, 64, 64)
@@ -123,11 +119,14 @@ def test_what_the_programs_could_not_run(cli, foreign, scenes, tmp_path):
     assert cli("export", path, "--for", "frigate", "--batch", 2, *out).refused("--batch 1")
     assert cli("export", path, "--for", "frigat", *out).refused("did you mean 'frigate'")
     assert cli("export", path, "--for", "frigate", "--data", scenes, *out).refused("drop --data")
-    untrained("faster-rcnn-uav", "model.backbone=resnet18", "model.proposals=8").save(tmp_path / "two.safetensors")
-    assert cli("export", tmp_path / "two.safetensors", "--for", "deepstream", *out).refused("two-stage")
     assert not (tmp_path / "out").exists()
 
-    output = GridOutput(size_coding="exp", levels=[Level(stride=8, anchors=[(8, 8)], xy_scale=1)])
-    enhanced = Contract(class_names=["a"], input=InputSpec(height=64, width=64, enhance="msrcr"), output=output)
-    with pytest.raises(EdgedetError, match="msrcr"):
-        deepstream.files(onnx.load(path), enhanced)
+
+@pytest.mark.parametrize(("enhance", "words"), [("msrcr", "needs msrcr"), ("none", "two-stage")])
+def test_models_that_only_edgedet_can_run(enhance, words):
+    model = onnx.parser.parse_model(
+        "regions (uint8[1,64,64,3] images) => (float[1,8,2,4] xyxy) { xyxy = Detect(images) }"
+    )
+    spec = InputSpec(height=64, width=64, enhance=enhance)
+    with pytest.raises(EdgedetError, match=words):
+        deepstream.files(model, Contract(class_names=["a", "b"], input=spec, output=RegionOutput()))

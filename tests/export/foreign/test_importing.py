@@ -135,7 +135,7 @@ def test_every_runtimes_graph_stays_near_the_float_one(foreign, picture, assert_
     for seed, path in enumerate(paths):
         write_image(path, picture(seed=seed))
     source, best = source_of(exported), exported.expected(picture())[:10]
-    record = calibrate(source.graph, source.contract.input, paths, load_calibration_profile("minmax"))
+    record = calibrate(source.graph, source.contract, paths, load_calibration_profile("minmax"))
     half = lower(source.graph, "tensorrt", source.contract, 100)
     assert_among(best, candidates(running(half, source.contract), picture()), 0.3, 0.005)
     for backend in ("openvino", "onnxruntime", "tensorrt"):
