@@ -129,7 +129,7 @@ def _fitting(planned: list[Variant], contract: Contract) -> tuple[list[Variant],
     if not isinstance(contract.output, RegionOutput):
         return planned, []
     unfit = [v for v in planned if v.backend in ("openvino-gpu", "openvino-npu") and v.precision != "fp32"]
-    notes = [f"{v.name} was left out: it would compute a two-stage detector's boxes in FP16." for v in unfit]
+    notes = [f"{v.name} was left out: it would compute this model's boxes in FP16." for v in unfit]
     if len(unfit) == len(planned):
         raise EdgedetError(f"{notes[0]} Choose fp32, another target or a YOLO model")
     return [variant for variant in planned if variant not in unfit], notes

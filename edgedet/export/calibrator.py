@@ -34,7 +34,8 @@ from edgedet.runtime.pipeline import Pipeline
 
 _FALLBACK_STEPS = (1, 2, 4, 8, 16)  # how many layers go back to float
 _CHOICE_IMAGES = 32
-_MOST_EXTRA_ERROR = 2**0.5  # errors add in squares, so look-alike activations may do as much harm as INT8 itself
+_NEAR = 2**0.5  # errors add in squares, so look-alike activations then do no more harm than INT8 itself
+_DOUBTFUL_SHARE = 0.5  # of the budget, for those that do more
 
 # Gives the float graph of a model fine-tuned for the grids of its layers.
 Retrain = Callable[[Mapping[str, Grid]], onnx.ModelProto]
@@ -55,6 +56,7 @@ class _Plan:
     float_layers: list[str]
     roundings: Mapping[str, CompensatedRounding] = field(default_factory=dict)
     change: str | None = None
+    doubtful: bool = False
 
     def quantized(self, backend: str) -> onnx.ModelProto:
         return quantize(self.model, self.record, RULES[backend], self.float_layers, self.roundings)
@@ -97,6 +99,8 @@ class Calibrator:
             verdict = None
             if budget:
                 verdict = budget.judge(detect_all(Pipeline(_runner(backend, lowered), self._contract), budget.samples))
+                if plan.doubtful and verdict.drop > _DOUBTFUL_SHARE * budget.max_drop:
+                    continue
             tried = Int8Graph(lowered, plan.float_layers, plan.change, verdict)
             if verdict is None or verdict.breach is None:
                 return tried
@@ -110,8 +114,8 @@ class Calibrator:
         plain = _Plan(self._model, self._closest_record(backend), self._kept, self._survey.roundings)
         if backend == CHEAP_BACKEND and not self.record.profile.exact_activations and self._survey.cheaper_model:
             cheap = replace(plain, model=self._survey.cheaper_model, change="approximates its activations for speed")
-            if not judged or self._distance(cheap, backend) <= _MOST_EXTRA_ERROR * self._distance(plain, backend):
-                yield cheap
+            near = not judged or self._distance(cheap, backend) <= _NEAR * self._distance(plain, backend)
+            yield replace(cheap, doubtful=not near)
         yield plain
         for count in _FALLBACK_STEPS:
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
