@@ -20,7 +20,7 @@ WORK = HERE.parent / "runs" / "benchmarks"
 WEIGHTS = DATA / "weights" / "yolov5n.pt"
 VIDEO = DATA / "videos" / "dashcam-720p.mp4"
 _PEER = HERE.parent / ".peer"
-_PEER_SIDES = ("peer.", "sahi_side.")
+_PEER_SIDES = ("peer.", "sahi_side.", "ultralytics_side.")
 
 
 def peer_command(*arguments):

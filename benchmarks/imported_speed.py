@@ -6,7 +6,7 @@ hardhat set, which takes about ten minutes for each model.
 
 import argparse
 
-from common import WORK, edgedet, peer, peer_accuracy, peer_command, race, ratio, side
+from common import WORK, edgedet, peer, peer_accuracy, race, ratio, side
 from training_speed import CLASSES, SOURCE, two_class_copy
 
 from edgedet.data.formats import load_dataset
@@ -42,8 +42,7 @@ def export_ours(folder):
 
 def compare(size, folder):
     def theirs(**options):
-        _, *arguments = side("ultralytics_side.detector", engine=folder / THEIR_MODEL, size=size, **options)
-        return peer_command(*arguments)
+        return side("ultralytics_side.detector", engine=folder / THEIR_MODEL, size=size, **options)
 
     ours = side("ours.bundle", path=folder / "bundle")
     times = race({"edgedet": ours, "Ultralytics": theirs(), "Ultralytics, one PyTorch thread": theirs(torch_threads=1)})

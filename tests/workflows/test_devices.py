@@ -98,7 +98,7 @@ def test_a_two_stage_detector_stays_out_of_fp16_where_its_boxes_cannot_be_protec
     contract = Contract(class_names=["a"], input=InputSpec(height=64, width=64), output=RegionOutput())
     kept, notes = _fitting(list(planned("intel-gpu").values()), contract)
     assert [variant.name for variant in kept] == ["openvino-gpu-fp32"] and len(notes) == 2
-    with pytest.raises(EdgedetError, match="two-stage"):
+    with pytest.raises(EdgedetError, match="boxes in FP16"):
         _fitting(list(planned("intel-npu").values()), contract)
 
 
