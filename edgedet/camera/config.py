@@ -27,21 +27,53 @@ def _check_polygon(corners: Corners) -> Corners:
     return corners
 
 
-def _shorthand(key: str) -> BeforeValidator:
+def _check_text(value: Any) -> Any:
+    """YAML reads 0123 as 83, so a number cannot be turned back into what was written."""
+    if isinstance(value, int | float):
+        raise ValueError("this is text: put it in quotes")
+    return value
+
+
+def _matching(pattern: str, remedy: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return AfterValidator(check)
+
+
+def _section(key: str, value: Any) -> Any:
     """Lets one value stand for a section that has only that key."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int | os.PathLike) else value)
+    return {key: value} if isinstance(value, str | int | os.PathLike) else value
+
+
+def _shorthand(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: _section(key, value))
+
+
+def _cameras(value: Any) -> Any:
+    return [_section("source", item) for item in value] if isinstance(value, list | tuple) else value
 
 
 Zones = dict[str, Annotated[Corners, Field(min_length=3), AfterValidator(_check_polygon)]]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Port = Annotated[int, Field(ge=1, le=65535, strict=False)]
+Text = Annotated[str, BeforeValidator(_check_text)]
+# `Path.expanduser` would raise on a name such as ~old.
+Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
+Host = Annotated[
+    str,
+    _matching(r"[\w.-]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*", "give the name alone, and `port` and the login apart"),
+]
+Topic = Annotated[str, _matching(r"[^+#]+", "give a prefix with no wildcard (+ or #)")]
 
 
 class Camera(Schema):
     source: Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | os.PathLike) else v)] = Field(
         min_length=1, repr=False
     )
-    name: str | None = Field(None, min_length=1)
+    name: Text | None = Field(None, min_length=1)
     zones: Zones = Field(default_factory=dict)
     rotate: Literal[0, 90, 180, 270] = 0
     size: tuple[PositiveInt, PositiveInt] | None = None
@@ -60,20 +92,20 @@ class Rule(Schema):
 
 
 class Mqtt(Schema):
-    host: str = Field(pattern=r"^([\w.-]+|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:]*)$")
+    host: Host
     port: Port | None = None
-    topic: str | None = Field(None, pattern=r"^[^+#]+$")
-    username: str | None = None
-    password: str | None = Field(None, repr=False)
+    topic: Topic | None = None
+    username: Text | None = None
+    password: Text | None = Field(None, repr=False)
     tls: bool = False
-    ca: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
+    ca: Place | None = None
+    certificate: Place | None = None
+    key: Place | None = None
 
 
 class Webhook(Schema):
     url: str = Field(repr=False)
-    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     timeout: PositiveFloat = 10.0
 
 
@@ -83,7 +115,7 @@ class Http(Schema):
 
 
 class Storage(Schema):
-    folder: Path = Path("runs/watch")
+    folder: Place = Path("runs/watch")
     snapshots_mb: PositiveFloat = 500.0
     video_mb: PositiveFloat | None = None  # files have an end, so these two have a default only with live cameras
     logs_mb: PositiveFloat | None = None
@@ -91,7 +123,7 @@ class Storage(Schema):
 
 
 class Config(Schema):
-    cameras: list[Annotated[Camera, _shorthand("source")]] = Field(default_factory=list)
+    cameras: Annotated[list[Camera], BeforeValidator(_cameras)] = Field(default_factory=list)
     score: float = DEFAULT_SCORE
     iou: float = DEFAULT_IOU
     tile: int | None = None
@@ -102,7 +134,7 @@ class Config(Schema):
     forget: float = Field(2.0, gt=0, le=30)
     zones: Zones = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
-    jsonl: Path | None = None
+    jsonl: Place | None = None
     overwrite: bool = False
     video: bool = False
     video_fps: float = Field(15.0, ge=1, le=120)
@@ -134,8 +166,11 @@ def _expanded(value: Any, key: object) -> Any:
 
 def _without_values(message: str) -> str:
     """The YAML parser and the validator quote what they refuse, which may be a password."""
-    if "not valid YAML" in message:
-        return re.sub(r"""['"].{4,}['"](?=\))""", "…", message)
+    place, invalid, problem = message.partition("not valid YAML")
+    if problem.startswith(" (expected ',' or"):  # the parser names its tokens, and none of the text
+        return f"{message}, and within {{ }} or [ ] put a value that holds ${{NAME}} in quotes"
+    if invalid:
+        return place + invalid + redact(re.sub(r"""['"].{4,}['"](?=\))""", "…", problem))
     if "://" in message or re.search(r": (mqtt|webhook|cameras(\.\d+)?(\.source)?:)", message):
         message = message.partition(" (got ")[0]
     return redact(message)

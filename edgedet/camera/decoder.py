@@ -28,7 +28,7 @@ class DecoderError(Exception):
 
 class Decoder:
     def __init__(self, camera: Camera, address: Address) -> None:
-        self._secrets = address.secrets
+        self._address = address
         self._unread, self._complaint, self._coded_size = b"", "", ""
         with ExitStack() as stack:
             self._memory = _shared_memory()
@@ -79,7 +79,7 @@ class Decoder:
 
     def explain(self, problem: str) -> str:
         """Add the libraries' first complaint since the last frame."""
-        complaint, self._complaint = self._complaint, ""
+        complaint, self._complaint = _device_fault(self._address) or self._complaint, ""
         return f"{problem} ({complaint})" if complaint else problem
 
     def _read_output(self) -> None:
@@ -91,9 +91,17 @@ class Decoder:
                 raise DecoderError("its resolution changed")
             self._coded_size = size[1] if size else self._coded_size
             level = _FFMPEG_LINE.match(line)
-            if not self._complaint and not (level and int(level[1]) > _FFMPEG_ERROR):
+            chatter = level and int(level[1]) > _FFMPEG_ERROR and "HTTP error" not in line  # a 401 is only a warning
+            if not self._complaint and not chatter:
                 words = re.sub(r"\w+://\S+", "the camera", _PREFIX.sub("", line))
-                self._complaint = redact(words, self._secrets).strip()[:200]
+                self._complaint = redact(words, self._address.secrets).strip()[:200]
+
+
+def _device_fault(address: Address) -> str:
+    """For both of these, OpenCV blames its back end."""
+    if address.kind != "device" or os.access(address.target, os.R_OK | os.W_OK):
+        return ""
+    return "no permission: join the `video` group" if Path(address.target).exists() else "it is not plugged in"
 
 
 def _shared_memory() -> int:

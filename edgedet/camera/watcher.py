@@ -46,8 +46,9 @@ class Watcher:
         self._events: Counter[str] = Counter()
         self._began = self._pulsed = time.monotonic()
         self._used = False
+        loaded = load_config(config, settings | ({"cameras": cameras} if cameras else {}))
         try:
-            self._open(Path(bundle), load_config(config, settings | ({"cameras": cameras} if cameras else {})))
+            self._open(Path(bundle), loaded)
         except EdgedetError as error:  # a mistyped URL is taken for a path, which the message quotes
             raise EdgedetError(redact(str(error))) from None
 

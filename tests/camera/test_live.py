@@ -148,3 +148,11 @@ def test_the_stream_clock_shows_a_backlog_and_forgives_drift():
     lags = [now - clock.captured(now * 0.999, now) for now in np.arange(100, 10_000, 0.5)]
     assert max(lags) < 1e-6
     assert 10_002 - clock.captured(10_000 * 0.999, 10_002) == pytest.approx(2, abs=0.05)
+
+
+def test_a_camera_that_cannot_be_opened_says_why(watching, receiver):
+    Path("usb").symlink_to(os.devnull)
+    watcher = watching([receiver.url, "usb"])  # the receiver takes only POST
+    Path("usb").unlink()
+    reasons = "HTTP error 501", "not plugged in"
+    until(lambda: all(why in str(s["problem"]) for why, s in zip(reasons, watcher.status()["sources"], strict=True)))

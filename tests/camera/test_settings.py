@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edgedet import Watcher
 from edgedet.camera.addresses import parse_source
 from edgedet.camera.config import Camera, load_config
 from edgedet.camera.rules import check_rules
@@ -74,7 +75,12 @@ def test_a_pasted_password_is_encoded(password):
         (RULE + "mqtt: {host: 127.0.0.1, password: '${NOT_SET}'}", ["NOT_SET is not set"]),
         (RULE + "mqtt: {host: 127.0.0.1, password: [hunter2]}", ["mqtt.password"]),
         (RULE + "mqtt: {host: 127.0.0.1, ca: absent.pem}", ["cannot be loaded"]),
-        (RULE + "mqtt: mqtt://me:hunter2@127.0.0.1", ["mqtt.host"]),
+        (RULE + "mqtt: mqtt://me:hunter2@127.0.0.1", ["mqtt.host", "name alone"]),
+        (RULE + "mqtt: {host: 127.0.0.1, topic: 'a/#'}", ["mqtt.topic", "wildcard"]),
+        (RULE + "mqtt: {host: 127.0.0.1, password: 0123}", ["mqtt.password", "in quotes"]),
+        ("mqtt: {password: ${hunter2}}", ["watch.yaml:1", "${NAME} in quotes"]),
+        ("mqtt:\n  password: @hunter2", ["watch.yaml:2: not valid YAML"]),
+        ("cameras: [{source: a.mp4, rotation: 90}]", ["did you mean 'cameras.0.rotate'"]),
         ("mqtt:\n  password: *hunter2", ["watch.yaml:2"]),
         ("mqtt:\n  password: !hunter2 x", ["watch.yaml:2"]),
     ],
@@ -82,7 +88,8 @@ def test_a_pasted_password_is_encoded(password):
 def test_a_bad_config_is_refused_without_its_secrets(cli, bundle, still, text, words):
     pytest.importorskip("trackforge")
     Path("watch.yaml").write_text(text)
-    done = cli("watch", bundle, still, "--config", "watch.yaml", "--jsonl", "out.jsonl")
+    sources = [] if "cameras" in text else [still]
+    done = cli("watch", bundle, *sources, "--config", "watch.yaml", "--jsonl", "out.jsonl")
     assert done.refused(*words) and "hunter2" not in done.err, done.err
     assert not Path("out.jsonl").exists()
 
@@ -108,6 +115,14 @@ def test_what_is_missing_is_named(cli, bundle, still, monkeypatch):
     assert cli("watch", bundle).refused("nothing to watch")
     assert cli("watch", bundle, still, "--track").refused("pip install '.[track]'")
     assert cli("watch", bundle, "csi:0").refused("GStreamer")
+
+
+def test_outputs_go_under_the_home_folder_and_keep_a_name_in_any_script(bundle, still, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    cameras = [{"source": still, "name": name} for name in ("前门/a", "𠮷" * 80)]
+    Watcher(bundle, cameras, storage="~/state", jsonl="~/out.jsonl", video=True).run()
+    assert {video.stem.partition("Z-")[2] for video in (home / "state/video").iterdir()} == {"前门-a", "𠮷" * 50}
+    assert (home / "out.jsonl").is_file() and not Path("~").exists()
 
 
 def test_the_command_line_has_the_last_word(cli, bundle, still):

@@ -21,7 +21,7 @@ class _Segment:
     """Frames are repeated or left out so that the video keeps the source's time."""
 
     def __init__(self, folder: Path, first: Result, fps: float) -> None:
-        name = re.sub(r"\W+", "-", first.source, flags=re.ASCII)[-60:].strip("-")
+        name = re.sub(r"\W+", "-", first.source)[-50:].strip("-")  # a letter may take 4 of a name's 255 bytes
         self.path = folder / f"{file_stamp(first.time)}-{name}.mp4"
         self.writer = VideoWriter(self.path, fps)
         self.live, self.touched = first.live, time.monotonic()
