@@ -211,8 +211,18 @@ class BenchResult(Schema):
 
 
 def read_result(path: Path) -> BenchResult:
-    """A result file, or the folder that holds one."""
+    first, *others = read_results(path)
+    if others:
+        raise EdgedetError(f"{path} holds {len(others) + 1} results: give one of them, as its {RESULT}")
+    return first
+
+
+def read_results(path: Path) -> list[BenchResult]:
+    """A result file, the folder that holds one, or a JSON report."""
     file = path / RESULT if path.is_dir() else path
     if not file.is_file():
         raise EdgedetError(f"result {file} does not exist: make one with `edgedet bench --out`")
-    return validate_stored(BenchResult, read_json(file), file)
+    stored = read_json(file)
+    several = stored.get("results") if isinstance(stored, dict) else None
+    results = several if several and isinstance(several, list) else [stored]
+    return [validate_stored(BenchResult, result, file) for result in results]

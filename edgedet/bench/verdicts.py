@@ -32,7 +32,7 @@ def parity_verdict(
     within, sentence = verdict(stages, name, deployed, max_drop)
     if not source.objects:
         counts = comparison.agreement
-        return None, f"{sentence} Its false alarms number {counts.boxes}, and the {stage}'s {counts.reference_boxes}."
+        return None, f"{sentence} False boxes: {counts.boxes}, against the {stage}'s {counts.reference_boxes}."
     if within is None:
         return None, sentence
 

@@ -1,5 +1,6 @@
 """The commands that measure a bundle and report on it."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,10 @@ def bench(
     options = read_options(given)
     if max_drop is not None and not data:
         raise EdgedetError("--max-drop needs labelled images to measure the drop on: give --data")
+    if classes and not data:
+        raise EdgedetError("--classes chooses among the labels to score on: give --data")
+    if source and not source.exists() and re.match(r"\w{2,}:/", source.as_posix()):  # its password must not be shown
+        raise EdgedetError("--source takes files, not a URL: record a clip from the camera, and give that")
     inputs = Bundle.open(bundle), o.dataset_of(data, classes) if data else None, source, options
     if not on:
         result = bench.bench(*inputs, read_result(baseline) if baseline else None, out, overwrite)
@@ -79,7 +84,7 @@ def bench(
 
 
 def report(
-    results: Annotated[list[Path], Argument(help="result.json files, or the folders that hold them.")],
+    results: Annotated[list[Path], Argument(help="result.json files, their folders, or JSON reports.")],
     out: Annotated[
         list[Path] | None, Option(help="A .html, .md, .csv or .json file. Repeatable. Default: report.html.")
     ] = None,

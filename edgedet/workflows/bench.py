@@ -176,7 +176,8 @@ def _speeds(entries: Sequence[Entry], frames: Sequence[Path]) -> tuple[list[Vari
 def _scored(speed: VariantResult, found: Findings) -> VariantResult:
     if not (accuracy := found.accuracies.get(speed.name)):
         return speed
-    return speed.model_copy(update={"accuracy": accuracy, "drop": next(iter(found.stages.values())).drop_to(accuracy)})
+    drop = next(iter(found.stages.values())).drop_to(accuracy) if accuracy.objects else None
+    return speed.model_copy(update={"accuracy": accuracy, "drop": drop})
 
 
 def _frames(source: Path | None, dataset: Dataset | None) -> tuple[list[Path], str]:

@@ -4,19 +4,27 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgedet.bench.report.formats import FORMATS
-from edgedet.bench.result import RESULT, BenchResult, read_result
+from edgedet.bench.report.formats import FORMATS, Format
+from edgedet.bench.result import RESULT, BenchResult, read_results
+from edgedet.core.errors import EdgedetError
 from edgedet.core.files import check_output_file, write_text
 
 
 def report(paths: Sequence[Path], outs: Sequence[Path], overwrite: bool = False) -> None:
-    """Compare stored results in each of `outs`. A suffix chooses the format, which is otherwise HTML."""
-    formats = {out: FORMATS.get(out.suffix.lower(), FORMATS[".html"]) for out in outs}
+    """Compare stored results in each of `outs`."""
+    formats = {out: _format(out) for out in outs}
     for out, form in formats.items():
         check_output_file(out, overwrite, form.signature)
     results = _labelled([file for path in paths for file in _files(path)])
     for out, form in formats.items():
         write_text(out, form.render(results))
+
+
+def _format(out: Path) -> Format:
+    suffix = ".html" if out.suffix.lower() in ("", ".htm") else out.suffix.lower()
+    if suffix not in FORMATS:
+        raise EdgedetError(f"a report cannot be written as {out.suffix}: end --out with one of {', '.join(FORMATS)}")
+    return FORMATS[suffix]
 
 
 def _files(path: Path) -> list[Path]:
@@ -28,8 +36,7 @@ def _files(path: Path) -> list[Path]:
 def _labelled(paths: Sequence[Path]) -> list[BenchResult]:
     """Several results may be of one model on one machine, so each is named after its host or where it was read."""
     results, seen = [], Counter[str]()
-    for path in paths:
-        result, place = read_result(path), path.resolve()
+    for result, place in ((result, path.resolve()) for path in paths for result in read_results(path)):
         label = result.label or (place.parent.name if place.name == RESULT else place.name.removesuffix(".json"))
         seen[label] += 1
         results.append(result.model_copy(update={"label": label + (f" ({seen[label]})" if seen[label] > 1 else "")}))

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -89,6 +90,12 @@ def test_backgrounds_have_an_answer_that_meets_no_accuracy_gate(cli, bundle, tmp
     outcome = cli("bench", bundle, "--data", data, *ONE, "--max-drop", 50, "--pictures", 0, "--json")
     assert (outcome.status, outcome.json["within_budget"], outcome.json["pictures"]) == (1, None, [])
     assert list(outcome.json["stages"]) == ["float graph"] and "hold no objects" in outcome.json["verdict"]
+    assert outcome.json["variants"][0]["drop"] is None
+    (tmp_path / "result.json").write_text(outcome.out)
+    assert cli("report", tmp_path, tmp_path, "--out", tmp_path / "a.md", "--out", tmp_path / "a.csv").status == 0
+    page, sheet = ((tmp_path / name).read_text(encoding="utf-8") for name in ("a.md", "a.csv"))
+    assert "**Fail: missed --max-drop.**" in page and page.split("\n## ")[1].endswith("| – | – |\n")
+    assert next(csv.DictReader(sheet.splitlines()))["gates"] == "missed"
 
 
 def findings(bundle, dataset, opener=None):
@@ -130,6 +137,7 @@ def test_objects_beyond_the_cap_are_reported(bundle, tmp_path):
     ("options", "words"),
     [
         ("--max-drop 1", "give --data"),
+        ("--classes disc", "give --data"),
         ("--duration 0", "--duration is 0"),
         ("--duration inf", "--duration is inf"),
         ("--max-latency-ms nan", "--max-latency-ms is nan"),
@@ -143,3 +151,8 @@ def test_bad_options_are_refused_before_any_timing(cli, bundle, measured, tmp_pa
     shutil.copytree(measured, tmp_path / "earlier")
     outcome = cli("bench", bundle, *options.format(tmp=tmp_path).split(), "--out", tmp_path / "out")
     assert outcome.refused(words) and "Timing" not in outcome.err and not (tmp_path / "out").exists()
+
+
+def test_a_camera_url_is_refused_without_its_password(cli, bundle):
+    outcome = cli("bench", bundle, "--source", "rtsp://admin:hunter2@127.0.0.1/live")
+    assert outcome.refused("not a URL") and "hunter2" not in outcome.err

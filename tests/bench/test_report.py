@@ -62,6 +62,17 @@ def test_results_on_the_same_data_share_a_table(cli, measured, tmp_path):
     assert text.count("### On ") == 1 and "| measured (2) |" in text and "different" not in text
 
 
+def test_a_json_report_is_read_back(cli, merged, bundle, tmp_path):
+    assert cli("report", merged.with_suffix(".json"), "--out", tmp_path / "again.md").status == 0
+    assert (tmp_path / "again.md").read_bytes() == merged.with_suffix(".md").read_bytes()
+    assert cli("bench", bundle, "--baseline", merged.with_suffix(".json")).refused("holds 3 results")
+
+
+def test_an_unknown_format_is_refused(cli, tmp_path):
+    assert cli("report", VERSION_1, "--out", tmp_path / "a.pdf").refused(".pdf", ".html")
+    assert not (tmp_path / "a.pdf").exists()
+
+
 def test_overwrite_replaces_only_reports(cli, merged, measured):
     for suffix in (".html", ".md", ".csv", ".json"):
         assert cli("report", measured, "--out", merged.with_suffix(suffix)).refused("--overwrite")

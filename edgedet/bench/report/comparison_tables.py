@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from edgedet.bench.report.cells import Row, Table, number, rate, signed
+from edgedet.bench.report.parity_tables import map_change
 from edgedet.bench.result import BenchResult
 
 
@@ -17,7 +18,7 @@ def variants(group: Sequence[BenchResult]) -> Table:
             row += [size + (f", tile {result.tile}" if result.tile else "")]
             row += [number(timing.total.p50, 2), number(timing.total.p99, 2), rate(timing.fps)]
             if variant.accuracy:
-                row += [number(variant.accuracy.map), signed(variant.drop and -variant.drop)]
+                row += [number(variant.accuracy.map), signed(map_change(result, variant.name).value)]
             rows.append(row)
     return Table(
         f"On {dataset.name} (digest {dataset.digest[:8]})" if dataset else "Not scored",

@@ -37,6 +37,8 @@ def _rows(result: BenchResult) -> Iterator[Row]:
         if result.dataset:
             shared |= {"dataset": result.dataset.name, "dataset_digest": result.dataset.digest}
         row: Row = shared | {"verdict": result.parity if name == result.judged else None}
+        if result.gates and name == result.variants[0].name:
+            row["gates"] = "met" if all(gate.passed for gate in result.gates) else "missed"
         row |= _speed(timed[name]) if name in timed else {}
         accuracy, comparison = accuracies.get(name), result.comparisons.get(name)
         row |= accuracy.model_dump(exclude={"classes", "ar_by_cap", "protocol", "detection_cap"}) if accuracy else {}

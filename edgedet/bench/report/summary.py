@@ -16,8 +16,10 @@ class Headline(NamedTuple):
 
 def headline(result: BenchResult) -> Headline:
     """Its tone is `fail` exactly when `bench` exits with 1."""
-    if result.parity == "fail" or not all(gate.passed for gate in result.gates):
+    if result.parity == "fail":
         return Headline("Fail", "fail")
+    if missed := dict.fromkeys(gate.option.split()[0] for gate in result.gates if not gate.passed):
+        return Headline(f"Fail: missed {' and '.join(missed)}", "fail")
     if result.parity == "too few images":
         over = result.within_budget is False
         return (
