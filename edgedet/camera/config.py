@@ -43,17 +43,9 @@ def _matching(pattern: str, remedy: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _section(key: str, value: Any) -> Any:
-    """Lets one value stand for a section that has only that key."""
-    return {key: value} if isinstance(value, str | int | os.PathLike) else value
-
-
 def _shorthand(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: _section(key, value))
-
-
-def _cameras(value: Any) -> Any:
-    return [_section("source", item) for item in value] if isinstance(value, list | tuple) else value
+    """Lets one value stand for a section that has only that key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int | os.PathLike) else value)
 
 
 Zones = dict[str, Annotated[Corners, Field(min_length=3), AfterValidator(_check_polygon)]]
@@ -123,7 +115,7 @@ class Storage(Schema):
 
 
 class Config(Schema):
-    cameras: Annotated[list[Camera], BeforeValidator(_cameras)] = Field(default_factory=list)
+    cameras: list[Annotated[Camera, _shorthand("source")]] = Field(default_factory=list)
     score: float = DEFAULT_SCORE
     iou: float = DEFAULT_IOU
     tile: int | None = None

@@ -52,8 +52,12 @@ def validate_stored(schema: type[SchemaT], values: Any, source: object) -> Schem
 
 def _fields_at(schema: type[Schema], keys: list[str]) -> list[str]:
     for key in keys:
-        annotation = schema.model_fields[key].annotation if key in schema.model_fields else None
-        for inner in (annotation, *get_args(annotation)):
-            if isinstance(inner, type) and hasattr(inner, "model_fields"):
-                schema = inner
+        if key in schema.model_fields:
+            schema = _section_in(schema.model_fields[key].annotation) or schema
     return list(schema.model_fields)
+
+
+def _section_in(annotation: Any) -> type[Schema] | None:
+    if isinstance(annotation, type) and hasattr(annotation, "model_fields"):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

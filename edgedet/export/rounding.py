@@ -36,6 +36,9 @@ class CompensatedRounding:
             for side, offsets in zip(maps.shape[2:], self._offsets, strict=True)
         )
         patches = maps[:, :, rows, columns].transpose(0, 2, 1, 3).reshape(len(maps) * _PLACES, -1)
+        if not self._count:
+            self._centre = patches.mean(axis=0)  # or float32 would lose a small variance beside a large mean
+        patches = patches - self._centre
         for block, products in zip(self._blocks, self._products, strict=True):
             products += patches[:, block].T @ patches[:, block]
         self._sum += patches.sum(axis=0)
@@ -66,9 +69,9 @@ class CompensatedRounding:
         shares: list[np.ndarray] = []
         while self._products:
             mean = self._sum[self._blocks[len(shares)]] / self._count
-            covariance = self._products.pop(0) / self._count - np.outer(mean, mean)
+            moments = self._products.pop(0) / self._count
             damping = _DAMPING * (1 + 10 * len(mean) / self._count)  # few samples say little
-            covariance += (damping * np.abs(covariance.diagonal()).mean() + 1e-12) * np.eye(len(mean))
-            factor = np.linalg.cholesky(np.linalg.inv(covariance))
+            ridge = (damping * float(moments.diagonal().mean()) + 1e-12) * np.eye(len(mean))
+            factor = np.linalg.cholesky(np.linalg.inv(moments - np.outer(mean, mean) + ridge))
             shares.append((factor / factor.diagonal()).astype(np.float32))
         return shares

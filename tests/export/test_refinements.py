@@ -96,6 +96,16 @@ def test_compensated_rounding_errs_less_and_cannot_overflow(seed, channels, full
         assert 255 * np.abs(row[:, 0:-1:2] + row[:, 1::2]).max() <= 32767
 
 
+@pytest.mark.parametrize("spread", [0, 1e-4])
+def test_rounding_copes_with_an_input_that_hardly_varies(spread):
+    graph, random = Graph(network()), np.random.default_rng(0)
+    steps = random.uniform(-60, 60, (4, 32, 3, 3))
+    rounding = CompensatedRounding(graph, helper.make_node("Conv", ["x", graph.constant("w", steps)], ["y"]))
+    for _ in range(4):
+        rounding.add(random.normal(7.3, spread, (1, 32, 2, 2)).astype("f4"), random)
+    assert np.abs(rounding(steps, False) - steps).max() < 3
+
+
 @pytest.mark.parametrize("score", [0.001, 0.3, 1.0])
 def test_a_deferred_head_gives_the_whole_heads_candidates(score, paths):
     model = network("Sigmoid")
