@@ -1,5 +1,6 @@
 """The `edgedet` command: its table of subcommands, and its exit statuses."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable
@@ -48,6 +49,9 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a budget was missed, and 2 on bad input or usage."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial writes are removed
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # the locale's encoding may lack a class's or a file's letters
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(arguments, prog_name="edgedet")
     except EdgedetError as error:

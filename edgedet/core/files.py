@@ -29,6 +29,16 @@ class LineError(EdgedetError):
         return f"{self.path}{f':{self.line}' if self.line else ''}: {self.problem}"
 
 
+def from_system(name: str) -> str:
+    """A file name or argument as text. An ASCII locale leaves its other letters as undecoded bytes."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+
+
+def to_system(name: str) -> str:
+    """A path that was read from a file, in a form that opens in any locale."""
+    return os.fsdecode(name.encode("utf-8", "surrogateescape"))
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """A file's content, unless it is larger than `limit` bytes."""
     with path.open("rb") as file:

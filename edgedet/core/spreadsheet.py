@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from edgedet.core.files import from_system
+
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -14,7 +16,7 @@ def csv_rows(path: Path, headings: Sequence[str]) -> Iterator[Callable[[Iterable
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(headings)
-        yield lambda row: writer.writerow(map(inert, row))
+        yield lambda row: writer.writerow(inert(from_system(c) if isinstance(c, str) else c) for c in row)
 
 
 def inert(cell: object) -> object:

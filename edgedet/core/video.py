@@ -10,6 +10,7 @@ import numpy as np
 
 from edgedet.core.containers import is_incomplete
 from edgedet.core.errors import EdgedetError
+from edgedet.core.files import from_system
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv", ".3gp"}
@@ -30,7 +31,7 @@ def is_video(path: Path) -> bool:
 
 def _name_for_opencv(path: Path) -> str:
     """An absolute name is never taken for a URL. One that is not valid Unicode would crash the process."""
-    name = str(path.resolve())
+    name = from_system(str(path.resolve()))
     if name != name.encode(errors="replace").decode():
         raise EdgedetError(f"the path {name!a} is not UTF-8, so OpenCV cannot open it: rename it")
     return name
@@ -98,5 +99,7 @@ class VideoWriter:
     def close(self) -> None:
         """OpenCV does not report failed writes, so the file is read back."""
         self._writer.release()
-        if self._frames and cv2.VideoCapture(str(self._path)).get(cv2.CAP_PROP_FRAME_COUNT) < self._frames:
+        if not self._frames:
+            return
+        if cv2.VideoCapture(_name_for_opencv(self._path)).get(cv2.CAP_PROP_FRAME_COUNT) < self._frames:
             raise OSError(errno.EIO, "the video could not be written whole", self._path.name)

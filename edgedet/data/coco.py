@@ -11,7 +11,7 @@ import numpy as np
 
 from edgedet.core import boxes
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import MIB, read_json
+from edgedet.core.files import MIB, read_json, to_system
 from edgedet.core.overlap import prefetched
 from edgedet.data.dataset import CocoIds, Dataset, Sample
 from edgedet.data.labels import Locator, check_stated_size, note_dropped, size_of, tidy_name
@@ -97,7 +97,7 @@ def _samples(
             problems.error(file, None, f"not valid COCO: annotation {annotation.id} {fault}")
         else:
             by_image[str(annotation.image_id)].append(annotation)
-    file_names = [str(image["file_name"]).replace("\\", "/") for image in document["images"]]
+    file_names = [to_system(str(image["file_name"])).replace("\\", "/") for image in document["images"]]
     paths = prefetched(_image_paths(file, split, file_names) if file_names else [], lambda path: [path])
     for path, image, found in zip(paths, document["images"], by_image.values(), strict=True):
         if size := size_of(path, problems):

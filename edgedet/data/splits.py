@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from edgedet.core.errors import EdgedetError
+from edgedet.core.files import from_system
 from edgedet.data.dataset import Sample
 
 UNSPLIT = "all"
@@ -25,7 +26,7 @@ def split_named(*names: str) -> str:
 
 
 def shuffled(samples: Sequence[Sample], purpose: str) -> list[Sample]:
-    return sorted(samples, key=lambda sample: hashlib.sha1(f"{purpose}/{sample.path.name!a}".encode()).digest())
+    return sorted(samples, key=lambda s: hashlib.sha1(f"{purpose}/{from_system(s.path.name)!a}".encode()).digest())
 
 
 def hold_out(

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import LineError, read_bytes, read_text
+from edgedet.core.files import LineError, read_bytes, read_text, to_system
 from edgedet.core.images import IMAGE_SUFFIXES, list_files
 from edgedet.core.overlap import prefetched
 from edgedet.data.dataset import Dataset, Sample
@@ -127,5 +127,5 @@ def _image_sets(path: Path) -> dict[str, str]:
 
 def _stem(line: str) -> str:
     """Some tools list file names or paths, in place of bare names."""
-    name, dot, ending = re.split(r"[/\\]", line.strip())[-1].rpartition(".")
+    name, dot, ending = re.split(r"[/\\]", to_system(line.strip()))[-1].rpartition(".")
     return name if dot + ending.lower() in IMAGE_SUFFIXES | {".xml"} else name + dot + ending

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 
+from edgedet.core.files import from_system
 from edgedet.core.spreadsheet import csv_rows
 from edgedet.data.numbering import Numbering
 
@@ -29,7 +30,7 @@ class Destination:
 @contextmanager
 def _json_lines(to: Destination) -> Iterator[Write]:
     with (to.folder / DETECTIONS).open("w", encoding="utf-8") as lines:
-        yield lambda record: print(json.dumps(record), file=lines)
+        yield lambda record: print(json.dumps(record | {"source": from_system(record["source"])}), file=lines)
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def _coco(to: Destination) -> Iterator[Write]:
         if image_id is None:
             return
         shown: Record = {key: record[key] for key in ("frame", "width", "height") if key in record}
-        images.append({"id": image_id, "file_name": record["source"], **shown})
+        images.append({"id": image_id, "file_name": from_system(record["source"]), **shown})
         for found in record["detections"]:
             if found["class"] in category_ids:
                 left, top, right, bottom = found["xyxy"]

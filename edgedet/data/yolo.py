@@ -1,6 +1,7 @@
 """YOLO datasets: a text file of normalised boxes per image, and a `data.yaml` or a `classes.txt`."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
@@ -8,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import LineError, read_text
+from edgedet.core.files import LineError, read_text, to_system
 from edgedet.core.images import list_files
 from edgedet.core.overlap import prefetched
 from edgedet.core.settings import read_yaml
@@ -19,6 +20,7 @@ from edgedet.data.splits import split_named
 from edgedet.data.yolo_labels import check_strays, find_label, read_sample, usual_label
 
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_NAMES_KEY = re.compile(rb"\bnames\s*:")
 
 
 def read(path: Path) -> Dataset | None:
@@ -68,6 +70,12 @@ def read_folder(path: Path) -> Dataset | None:
     for file in files:
         images[split_named(*file.relative_to(folder).parent.parts)].append(file)
     return _labelled(Dataset(path, "yolo", names, {}), images, [_image_folder(folder)])
+
+
+def yaml_below(folder: Path) -> Path | None:
+    """A dataset's YAML file that `read` does not look for: one of another name, or a folder further down."""
+    files = (file for pattern in ("[!.]*.y*ml", "[!.]*/[!.]*.y*ml") for file in sorted(folder.glob(pattern)))
+    return next((file for file in files if file.is_file() and _NAMES_KEY.search(file.read_bytes())), None)
 
 
 def _image_folder(folder: Path) -> Path:
@@ -129,7 +137,7 @@ def _locate(entry: str, root: str, home: Path) -> Path | None:
     Tails cover Roboflow's `../train/images` and other machines' absolute paths. Roboflow's form is tried
     before its literal meaning, which could be a neighbouring dataset.
     """
-    entry, root = entry.replace("\\", "/"), root.replace("\\", "/")
+    entry, root = (to_system(path).replace("\\", "/") for path in (entry, root))
     parts = [part for part in PurePosixPath(root, entry).parts if part not in ("/", "..")]
     roboflow = [home / entry[3:]] if entry.startswith("../") and root == "." else []
     tails = (home.joinpath(*parts[start:]) for start in range(len(parts)))
