@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from edgedet.core.detections import Detections
+from edgedet.core.lettering import can_letter, lettering
 
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_FONT_SCALE, _TITLE_SCALE, _TITLE_HEIGHT = 0.35, 0.4, 20
 _ZONE_COLOUR = (0, 215, 255)
 _MOST_CAPTIONS = 40  # past this, captions hide the objects
 
@@ -16,22 +17,33 @@ _MOST_CAPTIONS = 40  # past this, captions hide the objects
 def annotate(
     image: np.ndarray, found: Detections, class_names: Sequence[str], tracks: Sequence[int | None] | None = None
 ) -> np.ndarray:
-    """A copy of a BGR image with boxes, and captions on the best few."""
-    picture = image.copy()
-    thickness = _thickness(image)
-    font_scale = 0.35 * thickness
-    for rank in reversed(range(len(found))):
-        left, top, right, bottom = np.rint(found.xyxy[rank]).astype(int).tolist()
-        colour = _class_colour(int(found.class_ids[rank]))
-        cv2.rectangle(picture, (left, top), (right, bottom), colour, thickness)
-        if rank < _MOST_CAPTIONS:
-            caption = f"{class_names[found.class_ids[rank]]} {found.scores[rank]:.2f}"
-            caption += f" #{tracks[rank]}" if tracks and tracks[rank] else ""
-            (width, height), descent = cv2.getTextSize(caption, _FONT, font_scale, 1)
-            left, top = max(0, min(left, image.shape[1] - width)), max(top, height + descent)
-            cv2.rectangle(picture, (left, top - height - descent), (left + width, top), colour, cv2.FILLED)
-            cv2.putText(picture, caption, (left, top - descent), _FONT, font_scale, (0, 0, 0), 1, cv2.LINE_AA)
+    """A copy of a BGR image with boxes, and captions on the best few where they do not cover one another.
+
+    A score of 1, as labels have, is left out. A class whose name no font can show goes by its id.
+    """
+    picture, thickness = image.copy(), _thickness(image)
+    corners, class_ids = np.rint(found.xyxy).astype(int).tolist(), found.class_ids.tolist()
+    for (left, top, right, bottom), class_id in zip(corners[::-1], class_ids[::-1], strict=True):
+        cv2.rectangle(picture, (left, top), (right, bottom), _class_colour(class_id), thickness)
+    taken = np.zeros(image.shape[:2], bool)
+    for rank, class_id in enumerate(class_ids[:_MOST_CAPTIONS]):
+        caption = class_names[class_id] if can_letter(class_names[class_id]) else f"class {class_id}"
+        caption += f" {found.scores[rank]:.2f}" if found.scores[rank] < 1 else ""
+        caption += f" #{tracks[rank]}" if tracks and tracks[rank] else ""
+        ink = lettering(caption, _FONT_SCALE * thickness)
+        place = _place(picture, ink, corners[rank][0], corners[rank][1] - len(ink))
+        if not taken[place].any():
+            taken[place] = True
+            _paint(picture[place], ink, _class_colour(class_id))
     return picture
+
+
+def titled(picture: np.ndarray, title: str) -> np.ndarray:
+    """The picture with a line of text above it."""
+    ink = lettering(title, _TITLE_SCALE)
+    strip = np.full((_TITLE_HEIGHT, picture.shape[1], 3), 255, np.uint8)
+    _paint(strip[_place(strip, ink, 0, _TITLE_HEIGHT)], ink, (255, 255, 255))
+    return np.vstack([strip, picture])
 
 
 def outline_zones(picture: np.ndarray, zones: Mapping[str, Sequence[tuple[float, float]]]) -> None:
@@ -40,8 +52,8 @@ def outline_zones(picture: np.ndarray, zones: Mapping[str, Sequence[tuple[float,
     for name, fractions in zones.items():
         corners = np.rint(np.array(fractions) * (picture.shape[1] - 1, picture.shape[0] - 1)).astype(np.int32)
         cv2.polylines(picture, [corners], True, _ZONE_COLOUR, thickness, cv2.LINE_AA)
-        x, y = (min(corners.tolist(), key=sum) + np.array([4, 12]) * thickness).tolist()
-        cv2.putText(picture, name, (x, y), _FONT, 0.35 * thickness, _ZONE_COLOUR, 1, cv2.LINE_AA)
+        ink = lettering(name, _FONT_SCALE * thickness)
+        _paint(picture[_place(picture, ink, *min(corners.tolist(), key=sum))], ink, _ZONE_COLOUR)
 
 
 def contact_sheet(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:
@@ -53,6 +65,17 @@ def contact_sheet(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarra
         top, left = index // columns * height + 2, index % columns * width + 2
         sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
     return sheet
+
+
+def _place(picture: np.ndarray, ink: np.ndarray, left: int, top: int) -> tuple[slice, slice]:
+    """The rows and columns for text at a corner, moved to lie inside the picture."""
+    height, width = ink.shape
+    left, top = max(0, min(left, picture.shape[1] - width)), max(0, min(top, picture.shape[0] - height))
+    return slice(top, top + height), slice(left, left + width)
+
+
+def _paint(patch: np.ndarray, ink: np.ndarray, paper: tuple[int, ...]) -> None:
+    patch[:] = (1 - ink[: patch.shape[0], : patch.shape[1], None]) * np.array(paper, np.float32)
 
 
 def _thickness(image: np.ndarray) -> int:

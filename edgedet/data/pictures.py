@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from edgedet.core.detections import Detections
-from edgedet.core.drawing import annotate, contact_sheet
+from edgedet.core.drawing import annotate, contact_sheet, titled
+from edgedet.core.files import from_system
 from edgedet.core.images import read_image
 from edgedet.data.advice import FINEST_STRIDE
 from edgedet.data.anchors import COCO_ANCHORS
@@ -76,13 +77,16 @@ def sheet_choice(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def labelled_sheet(samples: Sequence[Sample], class_names: Sequence[str]) -> np.ndarray:
-    """The images with their boxes, as training sees them: upright and clipped."""
+    """The images with their names and boxes, as training sees them: upright, clipped, and grey where ignored."""
     pictures = []
     for sample in samples:
         scale = _SHEET_SIDE / max(sample.width, sample.height)
         size = max(1, round(sample.width * scale)), max(1, round(sample.height * scale))
-        labels = Detections(sample.xyxy * scale, np.ones(len(sample.xyxy), np.float32), sample.class_ids)
-        pictures.append(
-            annotate(cv2.resize(read_image(sample.path), size, interpolation=cv2.INTER_AREA), labels, class_names)
-        )
+        picture = cv2.resize(read_image(sample.path), size, interpolation=cv2.INTER_AREA)
+        ignored = np.concatenate([sample.ignore_xyxy, sample.xyxy[sample.crowd]])
+        for left, top, right, bottom in np.rint(ignored * scale).astype(int):
+            picture[top:bottom, left:right] = picture[top:bottom, left:right] // 4 + 96
+        objects = sample.select(~sample.crowd)
+        labels = Detections(objects.xyxy * scale, np.ones(len(objects.xyxy), np.float32), objects.class_ids)
+        pictures.append(titled(annotate(picture, labels, class_names), from_system(sample.path.name)))
     return contact_sheet(pictures)
