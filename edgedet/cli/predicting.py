@@ -22,7 +22,8 @@ def predict(
     iou: o.Iou = DEFAULT_IOU,
     annotate: Annotated[bool, Option(help="Write copies with the boxes drawn.")] = True,
     formats: Annotated[
-        list[str] | None, Option("--format", help="Also write coco, yolo, yolo-scores or csv. Repeatable.")
+        list[str] | None,
+        Option("--format", metavar="A,B", help="Also write coco, yolo, yolo-scores or csv. Repeatable."),
     ] = None,
     data: Annotated[Path | None, Option(help="A dataset whose ids the COCO and YOLO files should use.")] = None,
     classes: o.Classes = None,
@@ -31,12 +32,14 @@ def predict(
     backend: o.Backend = None,
     precision: o.Precision = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    names: o.Names = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Detect objects in images and videos."""
     from edgedet.data.writers import DETECTIONS
-    from edgedet.workflows.models import RunOptions
+    from edgedet.workflows.models import Hints, RunOptions
     from edgedet.workflows.predict import PredictOptions, predict
 
     def show(summary: Document) -> None:
@@ -49,9 +52,10 @@ def predict(
             f"Images and frames: {summary['frames']}; detections with {summary['runner']}: {count}; in {summary['out']}"
         )
 
-    run = RunOptions(backend, precision, imgsz, device, tile)
+    run = RunOptions(backend, precision, imgsz, device, tile, Hints(layout, names))
     dataset = o.dataset_of(data, None) if data else None
-    options = PredictOptions(score, iou, annotate, overwrite, formats or (), dataset, o.class_list(classes))
+    wanted = [name.strip() for given in formats or () for name in given.split(",")]
+    options = PredictOptions(score, iou, annotate, overwrite, wanted, dataset, o.class_list(classes))
     summary = predict(model, source, out, run, options)
     if as_json:
         with Path(summary["out"], DETECTIONS).open(encoding="utf-8") as lines:

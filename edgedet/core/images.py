@@ -22,6 +22,7 @@ WRITABLE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif",
 _READABLE_SUFFIXES = WRITABLE_SUFFIXES | {".jfif", ".jpe", ".mpo", ".gif", ".ppm", ".pgm", ".jp2"}
 _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl"})  # listed so that they are refused by name
 IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
+_HIDDEN = (".", "@eaDir", "#recycle", "$RECYCLE.BIN")  # a NAS's thumbnails, and deleted files
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 _JPEG_END = b"\xff\xd9"
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # by EXIF orientation; from 5 up, the image is transposed first
@@ -38,7 +39,7 @@ def list_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[
 def _walk(folder: Path, suffixes: frozenset[str], above: frozenset[Path]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # a link back to a folder above
         return
-    entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder) if not entry.name.startswith("."))
+    entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder) if not entry.name.startswith(_HIDDEN))
     parts = [name.rpartition(".") for name, _ in entries]
     readable = {stem for stem, dot, ending in parts if dot + ending.lower() in _READABLE_SUFFIXES}
     for (name, is_folder), (stem, dot, ending) in zip(entries, parts, strict=True):

@@ -32,9 +32,8 @@ def load_dataset(path: Path, classes: Sequence[str] | None = None) -> Dataset:
         more = f". `edgedet data check` lists all {len(errors)} errors" if len(errors) > 1 else ""
         raise EdgedetError(errors[0] + more)
     if dataset.problems:
-        dataset.notes.append(
-            f"`edgedet data check` lists {len(dataset.problems)} warnings, such as {dataset.problems[0].message}"
-        )
+        more = f". `edgedet data check` lists all {len(dataset.problems)} warnings" if dataset.problems[1:] else ""
+        dataset.notes.append(dataset.problems[0].message + more)
     return dataset.with_classes(classes) if classes else dataset
 
 
@@ -44,6 +43,8 @@ def read_despite_errors(path: Path) -> Dataset:
         raise EdgedetError(f"dataset {path} does not exist: check the path")
     dataset = next((found for read in READERS.values() if (found := read(path))), None)
     if dataset is None:
+        if yaml_file := yolo.yaml_below(path):  # these images have labels, so they must not pass for bare frames
+            raise EdgedetError(f"{path} is not itself a dataset: give {yaml_file}")
         raise NoLabelsError(
             f"{path} is not a dataset: give a YOLO data.yaml, a COCO JSON file, a Pascal VOC or VisDrone folder, "
             "or a folder of YOLO labels with a classes.txt"

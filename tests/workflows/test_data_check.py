@@ -5,8 +5,11 @@ import cv2
 import numpy as np
 import pytest
 
+from edgedet.cli.options import dataset_or_frames
+from edgedet.core.errors import EdgedetError
 from edgedet.core.images import read_image, write_image
-from edgedet.data.pictures import size_chart
+from edgedet.data.dataset import Sample
+from edgedet.data.pictures import labelled_sheet, size_chart
 
 
 def scene(seed, size=(320, 240)):
@@ -49,7 +52,7 @@ def test_counts_and_pictures_and_a_second_run_sees_the_same(check, tmp_path):
         "val.jpg",
         "problems.csv",
     }
-    picture = read_image(tmp_path / "runs/check-1/val.jpg")[2:362, 2:482].astype(int)
+    picture = read_image(tmp_path / "runs/check-1/val.jpg")[22:382, 2:482].astype(int)
     change = min((np.abs(picture - scene(n, (480, 360))).sum(axis=2) for n in (4, 5)), key=np.sum)
     assert change[270, 120:360].mean() > 5 * change[250, 130:350].mean()  # the first box's bottom edge
 
@@ -127,3 +130,25 @@ def test_advice_names_the_classes_that_lack_boxes(check, tmp_path):
     assert "bird" in advice["untrained_classes"] and "dog" in advice["rare_classes"]
     assert "dog" in advice["unscored_classes"] and "In 2 of" in advice["dense_scenes"]
     assert "Advice: No training box shows bird" in check().out
+
+
+def test_thumbnails_and_deleted_files_are_not_taken_for_backgrounds(check, tmp_path):
+    for name in ("@eaDir/0.jpg/SYNOPHOTO_THUMB_M.jpg", "#recycle/old.jpg"):
+        write_image(make(tmp_path) / "images/train" / name, scene(0))
+    assert check("--json").json["splits"]["train"]["images"] == 4
+
+
+def test_the_folder_above_a_dataset_points_to_it(check, tmp_path):
+    make(tmp_path / "unzipped")
+    assert check().refused("give unzipped/data.yaml")
+    with pytest.raises(EdgedetError, match=r"data\.yaml"):
+        dataset_or_frames(tmp_path, None)
+
+
+def test_the_contact_sheet_greys_crowds_and_ignored_regions(tmp_path):
+    write_image(tmp_path / "a.png", np.zeros((480, 480, 3), np.uint8))
+    crowd, ignored = np.array([[0, 0, 100, 100]]), np.array([[200, 200, 300, 300]])
+    sample = Sample.create(tmp_path / "a.png", (480, 480), crowd, [0], crowd=[True], ignore_xyxy=ignored)
+    picture = labelled_sheet([sample], ["cat"])[-482:-2, 2:-2]
+    assert picture.any(axis=2).sum() == 2 * 100 * 100
+    assert (picture.min(axis=2) == picture.max(axis=2)).all()
