@@ -38,9 +38,7 @@ class Imported:
         if all_names is None:
             wanted.append("--names as a,b, a text file, a data.yaml or coco")
         if wanted or all_names is None:
-            raise EdgedetError(
-                f"{path} lacks the metadata to read it by: give `export` or `eval` {', and '.join(wanted)}"
-            )
+            raise EdgedetError(f"{path} lacks the metadata to read it by: give {', and '.join(wanted)}")
         check_distinct(all_names, path if names is None else "--names")
         for name in classes or ():
             if name not in all_names:

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import read_text
+from edgedet.core.files import from_system, read_text
 from edgedet.core.settings import read_yaml
 
 _COCO = (
@@ -21,11 +21,11 @@ def given_names(text: str) -> list[str]:
     """From `a,b`, a text file with a name on each line, a data.yaml, or `coco`."""
     suffix = Path(text).suffix.lower()
     if suffix in (".yaml", ".yml"):
-        names = listed_names(read_yaml(Path(text)).get("names"))
+        names = listed_names(read_yaml(Path(text), as_text=True).get("names"))
     elif suffix in (".txt", ".names"):
         names = listed_names(read_text(Path(text)).strip().splitlines())
     else:
-        names = listed_names((_COCO if text.lower() == "coco" else text).split(","))
+        names = listed_names((_COCO if text.lower() == "coco" else from_system(text)).split(","))
     if names is None:
         raise EdgedetError(f"--names {text[:80]} lacks a name for some class: list every class, in the model's order")
     return names

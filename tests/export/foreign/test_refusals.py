@@ -128,3 +128,18 @@ def test_missing_damaged_and_huge_files(foreign, export, tmp_path, monkeypatch):
 def test_names_from_files(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert given_names(str(tmp_path / name)) == given_names("hard hat, 头") == ["hard hat", "头"]
+
+
+def test_names_stay_as_they_were_written(tmp_path):
+    (tmp_path / "data.yaml").write_text("names: [no, 010, 1.50]")
+    assert given_names(str(tmp_path / "data.yaml")) == ["no", "010", "1.50"]
+    assert given_names("头".encode().decode("ascii", "surrogateescape")) == ["头"]
+
+
+def test_predict_takes_the_hints_too(foreign, scenes, cli, tmp_path):
+    exported, image = foreign("yolox"), next((scenes.parent / "images/val").iterdir())
+    command = "predict", exported.path, image, "--format", "yolo,csv", "--out", tmp_path / "out"
+    assert cli(*command).refused("--layout", "--names")
+    assert cli(*command, "--layout", "yolox", "--names", "disc,square,triangle").status == 0
+    assert (tmp_path / "out/classes.txt").read_text().split() == ["disc", "square", "triangle"]
+    assert (tmp_path / "out/detections.csv").is_file()
