@@ -29,6 +29,7 @@ from edgedet.training.schedule import Schedule
 _ROUND_SHARE = 0.05  # of the starting time, cut before importance is measured anew
 _IMPORTANCE_BATCHES = 8
 _SETTLING_BATCHES = 4
+_LEAST_SWAP_SHARE = 0.2  # of the time; swapping every activation costs about as much accuracy as cutting this
 _CUTTING_PRICE = 3.0  # roughly the points of mAP that halving the time by cuts costs, after fine-tuning
 
 
@@ -57,6 +58,7 @@ class Pruner:
         self._network = copy.deepcopy(source.network)
         self._replaced, self._imgsz = dict(source.info.replaced), source.info.imgsz
         self._start_ms = self._ms()
+        self._swapping = False
         self._accuracies: dict[int, float] = {}
         spec = material.spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0, "cache": False})
         pictures = TrainingPictures(
@@ -91,14 +93,16 @@ class Pruner:
         return self._cost.total_ms(layer_shapes(self._network, self.size))
 
     def _swap_activations(self, goal: float) -> None:
-        """Hard-swish is so near SiLU and Mish that fine-tuning recovers it. So it goes first, largest maps first."""
+        """Hard-swish for SiLU and Mish, largest maps first, on a device where that saves more than cuts would."""
         shapes = layer_shapes(self._network, self.size)
         savings = {
             f"{name}.act": self._cost.ms(shape) - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
             for name, block in self._network.named_modules()
             if isinstance(block, Conv) and (shape := shapes[block.conv]).activation in ("silu", "mish")
         }
-        excess = self._cost.total_ms(shapes) - goal
+        if sum(savings.values()) < _LEAST_SWAP_SHARE * self._cost.total_ms(shapes) and not self._swapping:
+            return
+        excess, self._swapping = self._cost.total_ms(shapes) - goal, True
         for name, saving in sorted(savings.items(), key=lambda item: -item[1]):
             if excess > 0 and saving > 0:
                 self._replace(name, "hardswish")
