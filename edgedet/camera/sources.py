@@ -17,6 +17,7 @@ from edgedet.camera.capture import PAUSES
 from edgedet.camera.config import Camera
 from edgedet.camera.decoder import Decoder, DecoderError
 from edgedet.core.errors import EdgedetError, first_line
+from edgedet.core.files import to_system
 from edgedet.core.progress import note
 from edgedet.core.video import VideoFile
 
@@ -84,7 +85,7 @@ class FileSource(Source):
 
     def __init__(self, camera: Camera, address: Address, name: str) -> None:
         super().__init__(camera, address, name)
-        self._video = VideoFile(Path(address.target))
+        self._video = VideoFile(Path(to_system(address.target)))
         self.fps = self._video.fps
 
     def _run(self) -> None:

@@ -1,6 +1,5 @@
 """The commands that measure a bundle and report on it."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -49,6 +48,7 @@ def bench(
     from edgedet.bench.options import read_options
     from edgedet.bench.result import read_result
     from edgedet.core.bundle import Bundle
+    from edgedet.data.frames import media_files
     from edgedet.workflows import bench, fleet
 
     def show(document: Document) -> None:
@@ -66,8 +66,8 @@ def bench(
         raise EdgedetError("--max-drop needs labelled images to measure the drop on: give --data")
     if classes and not data:
         raise EdgedetError("--classes chooses among the labels to score on: give --data")
-    if source and not source.exists() and re.match(r"\w{2,}:/", source.as_posix()):  # its password must not be shown
-        raise EdgedetError("--source takes files, not a URL: record a clip from the camera, and give that")
+    if source:
+        media_files(source)  # refuse a bad one before any host is asked
     inputs = Bundle.open(bundle), o.dataset_of(data, classes) if data else None, source, options
     if not on:
         result = bench.bench(*inputs, read_result(baseline) if baseline else None, out, overwrite)
@@ -86,7 +86,8 @@ def bench(
 def report(
     results: Annotated[list[Path], Argument(help="result.json files, their folders, or JSON reports.")],
     out: Annotated[
-        list[Path] | None, Option(help="A .html, .md, .csv or .json file. Repeatable. Default: report.html.")
+        list[Path] | None,
+        Option(metavar="FILE", help="A .html, .md, .csv or .json file. Repeatable. Default: report.html."),
     ] = None,
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,

@@ -65,7 +65,8 @@ def main(arguments: list[str] | None = None) -> None:
             _fail("this command needs OpenCV: run `edgedet doctor` for the way to install it here")
         if package not in _EXTRAS:
             raise
-        extra = "export" if (arguments or sys.argv[1:])[0] == "profile" else _EXTRAS[package]
+        trains = (arguments or sys.argv[1:])[0] in ("demo", "build", "train", "ablate", "prune")
+        extra = "export" if package == "onnx" and not trains else _EXTRAS[package]
         _fail(f"this command needs {package}: {install_hint(extra)}")
 
 

@@ -36,7 +36,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Device = Annotated[str | None, Option(help="PyTorch's device, such as cpu or cuda. Default: a GPU if there is one.")]
 Targets = Annotated[
     list[str] | None,
-    Option(help="A name from `edgedet devices`, or a YAML file. Repeatable. Default: this machine."),
+    Option(metavar="NAME", help="A name from `edgedet devices`, or a YAML file. Repeatable. Default: this machine."),
 ]
 Weights = Annotated[
     str | None, Option(help="Starting weights: a path, a URL, hf:OWNER/NAME, or none. Default: the recipe's.")
@@ -62,7 +62,9 @@ Iou = Annotated[float, Option(help="The overlap above which NMS drops a box.")]
 def class_list(classes: str | None) -> list[str] | None:
     if classes is None:
         return None
-    names = list(dict.fromkeys(filter(None, map(str.strip, classes.split(",")))))
+    from edgedet.core.files import from_system
+
+    names = list(dict.fromkeys(filter(None, map(str.strip, from_system(classes).split(",")))))
     if not names:
         raise EdgedetError("--classes is empty: give names such as head,helmet")
     return names

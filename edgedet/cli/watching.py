@@ -38,6 +38,7 @@ def watch(
     as_json: o.Json = False,
 ) -> None:
     """Watch live cameras or video files, and report objects and events."""
+    from edgedet.core.files import from_system
     from edgedet.workflows.watch import watch
 
     printing = str(jsonl) in ("-", "/dev/stdout")
@@ -56,7 +57,8 @@ def watch(
         "backend": backend,
         "precision": precision,
     }
-    status = watch(bundle, sources or [], config, {key: value for key, value in options.items() if value is not None})
+    given = {key: value for key, value in options.items() if value is not None}
+    status = watch(bundle, [from_system(source) for source in sources or []], config, given)
     with redirect_stdout(sys.stderr if printing else sys.stdout):
         output.finish(status, as_json, _show)
 

@@ -45,7 +45,7 @@ class VideoFile:
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
-            raise EdgedetError(f"video {path} does not exist: check the path")
+            raise EdgedetError(f"video {path} {'is a folder' if path.is_dir() else 'does not exist'}: check the path")
         self._capture = cv2.VideoCapture(_name_for_opencv(path))
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # some releases of OpenCV leave it off
         if not self._capture.grab():

@@ -1,5 +1,6 @@
 """Images without labels: those of a folder, or frames taken from videos."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ _THUMBNAIL = (8, 8)
 
 def media_files(source: Path) -> list[Path]:
     """A file by itself, or a folder's images and videos."""
+    if not source.exists() and re.match(r"\w{2,}:/", source.as_posix()):  # its password must not be shown
+        raise EdgedetError("this takes files, not a URL: record a clip from the camera, or use `edgedet watch`")
     if not source.exists():
         raise EdgedetError(f"{source} does not exist: give an image, a video or a folder of them")
     files = list_files(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if source.is_dir() else [source]

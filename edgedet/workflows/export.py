@@ -63,7 +63,7 @@ def export(
     That is judged on the fastest variant for this CPU, and by simulation on those for other devices.
     """
     check_output(out, overwrite, MANIFEST)
-    if isinstance(data, Path):
+    if isinstance(data, Path) and wishes.precision in (None, "int8"):
         wishes = replace(
             wishes, notes=["The data had no labels: INT8 was judged on model-labelled images, and mAP is unmeasured."]
         )
