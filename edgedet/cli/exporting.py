@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Option
+from typer import Argument, Option
 
 from edgedet.cli import options as o
 from edgedet.cli import output
@@ -37,7 +37,7 @@ def calibrate(
 
 
 def export(
-    model: o.Exportable,
+    model: Annotated[Path, Argument(help="A checkpoint, a YOLOv5 .pt file, an ONNX file or, with --for, a bundle.")],
     out: o.Out,
     data: Annotated[Path | None, Option(help="For INT8: a dataset, or a folder of images or a video.")] = None,
     target: o.Targets = None,

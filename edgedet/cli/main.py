@@ -1,6 +1,7 @@
 """The `edgedet` command: its table of subcommands, and its exit statuses."""
 
 import io
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -71,5 +72,6 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int = 2) -> None:
+    message = re.sub(r"(\w{2,}:/+[^/:\s]+:)\S+@", r"\1***@", message)  # a camera's URL may have been given as a path
     print("error:", *message.splitlines(), file=sys.stderr)
     sys.exit(status)

@@ -40,3 +40,9 @@ def test_one_line_status_2_and_no_output(cli, bundle, trained, scenes, tmp_path,
     outcome = cli(*arguments)
     assert outcome.refused(words), outcome
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("arguments", [["data", "check"], ["eval", "model", "--data"]])
+def test_a_cameras_url_given_as_a_path_keeps_its_password(cli, arguments):
+    outcome = cli(*arguments, "rtsp://admin:hunter2@127.0.0.1/live")
+    assert outcome.refused("does not exist") and "hunter2" not in outcome.err
