@@ -30,7 +30,8 @@ _ROUND_SHARE = 0.05  # of the starting time, cut before importance is measured a
 _IMPORTANCE_BATCHES = 8
 _SETTLING_BATCHES = 4
 _LEAST_SWAP_SHARE = 0.2  # of the time; swapping every activation costs about as much accuracy as cutting this
-_CUTTING_PRICE = 3.0  # roughly the points of mAP that halving the time by cuts costs, after fine-tuning
+_SHALLOW = 0.7  # cuts that leave less of the time than this cost far more than fine-tuning recovers
+_SHALLOW_PRICE, _DEEP_PRICE = 3.0, 20.0  # roughly the points of mAP that cuts cost for each halving of the time
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Pruner:
         self._network = copy.deepcopy(source.network)
         self._replaced, self._imgsz = dict(source.info.replaced), source.info.imgsz
         self._start_ms = self._ms()
-        self._swapping = False
+        self._left_by_cuts = 1.0  # as a share of the time
         self._accuracies: dict[int, float] = {}
         spec = material.spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0, "cache": False})
         pictures = TrainingPictures(
@@ -85,24 +86,29 @@ class Pruner:
         goal = share * self._start_ms
         self._swap_activations(goal)
         self._shrink_input(goal)
+        before = self._ms()
         while (excess := self._ms() - goal) > 0 and self._cut(min(excess, _ROUND_SHARE * self._start_ms)):
             pass
+        self._left_by_cuts *= self._ms() / before
         self._settle()
 
     def _ms(self) -> float:
         return self._cost.total_ms(layer_shapes(self._network, self.size))
 
+    def _cuts_deep(self, goal: float) -> bool:
+        return self._left_by_cuts * goal / self._ms() < _SHALLOW
+
     def _swap_activations(self, goal: float) -> None:
-        """Hard-swish for SiLU and Mish, largest maps first, on a device where that saves more than cuts would."""
+        """Hard-swish for SiLU and Mish, largest maps first, where that saves much or cuts would go deep."""
         shapes = layer_shapes(self._network, self.size)
         savings = {
             f"{name}.act": self._cost.ms(shape) - self._cost.ms(shape.model_copy(update={"activation": "hardswish"}))
             for name, block in self._network.named_modules()
             if isinstance(block, Conv) and (shape := shapes[block.conv]).activation in ("silu", "mish")
         }
-        if sum(savings.values()) < _LEAST_SWAP_SHARE * self._cost.total_ms(shapes) and not self._swapping:
+        if sum(savings.values()) < _LEAST_SWAP_SHARE * self._cost.total_ms(shapes) and not self._cuts_deep(goal):
             return
-        excess, self._swapping = self._cost.total_ms(shapes) - goal, True
+        excess = self._cost.total_ms(shapes) - goal
         for name, saving in sorted(savings.items(), key=lambda item: -item[1]):
             if excess > 0 and saving > 0:
                 self._replace(name, "hardswish")
@@ -115,7 +121,8 @@ class Pruner:
         """Step down while the source model loses less at the smaller size than cutting would for as much time."""
         while self._material.tuning and self._ms() > goal and (smaller := self._imgsz - SIZE_STEP) >= 2 * SIZE_STEP:
             doublings = 2 * math.log2(self._source.info.imgsz / smaller)
-            if self._accuracy_at(self._source.info.imgsz) - self._accuracy_at(smaller) > _CUTTING_PRICE * doublings:
+            price = _DEEP_PRICE if self._cuts_deep(goal) else _SHALLOW_PRICE
+            if self._accuracy_at(self._source.info.imgsz) - self._accuracy_at(smaller) > price * doublings:
                 return
             self._imgsz = smaller
 
