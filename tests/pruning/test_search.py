@@ -41,3 +41,9 @@ def test_the_input_shrinks_only_where_that_costs_little(shrink, trained, dataset
     assert shrink(cost, 0.95, tuning=tuning).info.imgsz == 96
     oversized = read_checkpoint(trained).with_info(imgsz=160)  # it learnt at 96, so less is better
     assert shrink(cost, 0.7, oversized, tuning).info.imgsz == 128
+
+
+def test_a_slight_saving_from_activations_is_taken_only_to_avoid_deep_cuts(shrink):
+    cost = CostModel(1e-9, {"silu": 1e-8, "mish": 1e-8, "hardswish": 0, "relu": 0}, 0, 16)
+    assert "hardswish" not in shrink(cost, 0.95).info.replaced.values()
+    assert shrink(cost, 0.69).info.replaced["stem.act"] == "hardswish"
