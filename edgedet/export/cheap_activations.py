@@ -1,4 +1,4 @@
-"""Replaces SiLU and Mish in all but a network's last layers by a look-alike that needs no exponential.
+"""Replaces SiLU and Mish in a network's earlier layers by a look-alike that needs no exponential.
 
 In a small INT8 model on a CPU, their exponentials and divisions take a quarter of the time. The look-alike is a
 hard-swish whose input is bent at two knees. OpenVINO fuses all of it into the convolution before it.
@@ -14,7 +14,7 @@ import onnx
 from edgedet.export.graph import Graph
 
 CHEAP_BACKEND = "openvino"  # the others would run the look-alike's operators one by one
-_SHARE = 0.9  # of a network's activation values; errors in the later layers move its scores most
+_SHARE = 0.75  # of the activation values: about the backbone. Errors in the neck lower the scores of small objects
 _GRID = np.linspace(-10, 14, 25, dtype=np.float32)  # fitted beside the samples, so that rare values stay near too
 _GRID_WEIGHT = 0.2
 _ROUNDS = 5

@@ -33,9 +33,9 @@ def network(*gate):
     graph, random = Graph(helper.make_model(helper.make_graph([], "test", [pixels], []))), np.random.default_rng(0)
     step = graph.steps("net")
     x = step("Transpose", step("Cast", INPUT, to=onnx.TensorProto.FLOAT), perm=[0, 3, 1, 2])
-    for inputs, spread in ((3, 0.004), (16, 0.12), (16, 0.12)):
+    for inputs, spread, stride in ((3, 0.004, 2), (16, 0.12, 1), (16, 0.12, 4)):
         weight, bias = random.normal(0, spread, (16, inputs, 3, 3)), random.normal(size=16)
-        opened = x = step("Conv", x, weight, bias, strides=[2, 2], pads=[1] * 4)
+        opened = x = step("Conv", x, weight, bias, strides=[stride] * 2, pads=[1] * 4)
         for operator in gate:
             opened = step(operator, opened)
         x = step("Mul", x, opened)
@@ -63,7 +63,7 @@ def paths(dataset):
 def test_cheap_activations_stay_near_the_exact_ones_on_another_image(gate, paths):
     model = network(*gate)
     cheaper = Survey(model, CONTRACT, paths[:32]).cheaper_model
-    assert [node.op_type for node in cheaper.graph.node].count("HardSwish") == 1  # the first holds 76% of the values
+    assert [node.op_type for node in cheaper.graph.node].count("HardSwish") == 1  # two would hold 97% of the values
     exact = logits(model, paths[32])
     assert 0 < np.std(logits(cheaper, paths[32]) - exact) < 0.015 * exact.std()
 
