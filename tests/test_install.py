@@ -29,7 +29,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(params=["wheel", "git"])
 def origin(request):
-    return request.getfixturevalue("wheel").as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    return request.getfixturevalue("wheel").as_uri() if request.param == "wheel" else f"git+file://localhost{ROOT}"
 
 
 @pytest.fixture
@@ -80,7 +80,8 @@ def test_the_full_install_runs_the_demo_and_the_readmes_commands(origin, shell, 
     make_video(shell, tmp_path / "images" / "val")
     shutil.copy(min((tmp_path / "images" / "val").iterdir()), tmp_path / "street.jpg")
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^edgedet .*?(?= +#|$)", readme, re.MULTILINE)
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
+    commands = re.findall(r"^edgedet .*?(?= +#|$)", scripts, re.MULTILINE)
     shorter = " --weights runs/demo/best.safetensors --imgsz 128 --epochs 1 --max-drop 50 --set prune.enabled=false"
     for command in commands:
         shell(command + shorter * command.startswith("edgedet build"))
