@@ -82,7 +82,7 @@ def test_the_full_install_runs_the_demo_and_the_readmes_commands(origin, shell, 
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     scripts = "".join(re.findall(r"```sh\n(.*?)```", readme, re.DOTALL))
     commands = re.findall(r"^edgedet .*?(?= +#|$)", scripts, re.MULTILINE)
-    shorter = " --weights runs/demo/best.safetensors --imgsz 128 --epochs 1 --max-drop 50 --set prune.enabled=false"
+    shorter = " --weights none --imgsz 128 --epochs 1 --max-drop 50 --set prune.enabled=false"
     for command in commands:
         shell(command + shorter * command.startswith("edgedet build"))
     (program,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
