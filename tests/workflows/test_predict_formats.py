@@ -9,9 +9,10 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from edgedet import Detector
+from edgedet import Detections, Detector
 from edgedet.core.boxes import xyxy_to_xywh
 from edgedet.data.formats import load_dataset
+from edgedet.metrics.coco import coco_accuracy
 
 MANUAL = Path(__file__).parents[2] / "docs/your-data.md"
 
@@ -28,7 +29,7 @@ def annotations(dataset, photos, name="val.json", rows=slice(0, 30)):
     """A COCO file with gaps in its ids, and its categories in another order than the model's."""
     category_ids, images, objects = (40, 0, 7), [], []
     for number, sample in enumerate(dataset.split("val")[rows]):
-        images.append({"id": 900 - 3 * number, "file_name": sample.path.name})
+        images.append({"id": 900 + 3 * number, "file_name": sample.path.name})
         for box, class_id in zip(xyxy_to_xywh(sample.xyxy).tolist(), sample.class_ids, strict=True):
             ids = {"id": len(objects) + 1, "image_id": images[-1]["id"], "category_id": category_ids[class_id]}
             objects.append(ids | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0})
@@ -50,8 +51,13 @@ def test_pycocotools_scores_the_results_against_the_original_annotations(cli, bu
     truth, copies = annotations(dataset, photos), shutil.copytree(photos, tmp_path / "copies")
     options = "--data", truth, "--format", "coco", "--score", 0.001, "--no-annotate", "--out", tmp_path / "out"
     assert "does not list 10 of the 40 files" in cli("predict", bundle, copies, *options).out
-    ours = cli("eval", bundle, "--data", truth, "--json").json["map"]
-    assert ours > 30 and pycocotools_map(truth, tmp_path / "out/coco-results.json") == pytest.approx(ours, abs=0.2)
+
+    # The file holds rounded numbers, and on boxes this small a hundredth of a pixel can turn a match into a miss.
+    detector, samples = Detector(bundle, score=0.001), dataset.split("val")[:30]
+    found = [detector(sample.path) for sample in samples]
+    rounded = [Detections(d.xyxy.astype(float).round(2), d.scores.astype(float).round(4), d.class_ids) for d in found]
+    ours = coco_accuracy(samples, rounded, dataset.class_names).map
+    assert ours > 30 and pycocotools_map(truth, tmp_path / "out/coco-results.json") == pytest.approx(ours, abs=1e-6)
 
 
 def test_ids_that_would_be_wrong_are_refused(cli, bundle, dataset, photos, tmp_path):
