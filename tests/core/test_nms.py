@@ -7,6 +7,7 @@ from torchvision.ops import batched_nms, box_iou
 
 from edgedet import Detections
 from edgedet.core import boxes
+from edgedet.core.islands import split_islands
 from edgedet.core.nms import suppress
 from edgedet.core.soft_nms import soft_nms
 
@@ -18,11 +19,22 @@ def crowded(seed, count, extent=120):
     return Detections(boxes.xywh_to_xyxy(xywh).astype(np.float32), scores, random.integers(3, size=count))
 
 
-@given(st.integers(0, 999), st.integers(0, 150), st.sampled_from([0.3, 0.45, 0.7]))
+@given(st.integers(0, 999), st.integers(0, 400), st.sampled_from([0.3, 0.45, 0.7]))
 def test_hard_nms_equals_torchvision(seed, count, iou):
     found = crowded(seed, count)
     kept = batched_nms(*map(torch.from_numpy, (found.xyxy + 20, found.scores, found.class_ids)), iou).numpy()
     assert suppress(found, "hard", 0, iou).xyxy.tolist() == found.xyxy[kept].tolist()
+
+
+@pytest.mark.parametrize("iou", [0, 0.3, 0.45, 0.9, 1])
+@pytest.mark.parametrize("extent", [300, 2500, 20_000])
+def test_a_crowd_is_suppressed_island_by_island_with_the_same_result(extent, iou):
+    found = crowded(extent, 7000, extent)
+    found.xyxy[3500:] = found.xyxy[:3500] + np.random.default_rng(0).uniform(-1, 1, (3500, 4))
+    scores, class_ids = torch.from_numpy(found.scores).double(), torch.from_numpy(found.class_ids)
+    kept = batched_nms(torch.from_numpy(found.xyxy).double() + 30, scores, class_ids, iou).numpy()
+    assert np.array_equal(suppress(found, "hard", 0, iou).xyxy, found.xyxy[kept])
+    assert extent < 20_000 or len(split_islands(found.xyxy, np.arange(7000), iou)) > 50
 
 
 @given(st.integers(0, 999), st.integers(1, 30))
