@@ -20,7 +20,7 @@ from edgedet.core.progress import note
 from edgedet.data.frames import varied
 from edgedet.export.calibration import Calibration, calibrate
 from edgedet.export.cheap_activations import CHEAP_BACKEND
-from edgedet.export.deferral import defer_head
+from edgedet.export.drift import score_channels, with_raised_logits
 from edgedet.export.graph import Graph
 from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES, weighted_layers
@@ -94,8 +94,6 @@ class Calibrator:
         failures = []
         for plan in self._plans(backend, retrain, judged=budget is not None):
             lowered = lower(plan.quantized(backend), backend, self._contract, candidates)
-            if backend == "openvino":
-                lowered = defer_head(lowered, self._contract)
             verdict = None
             if budget:
                 verdict = budget.judge(detect_all(Pipeline(_runner(backend, lowered), self._contract), budget.samples))
@@ -112,10 +110,8 @@ class Calibrator:
     def _plans(self, backend: str, retrain: Retrain | None, judged: bool) -> Iterator[_Plan]:
         """Ever costlier ways to INT8: with cheap activations, exact ones, the worst layers in float, and fine-tuned."""
         plain = _Plan(self._model, self._closest_record(backend), self._kept, self._survey.roundings)
-        if backend == CHEAP_BACKEND and not self.record.profile.exact_activations and self._survey.cheaper_model:
-            cheap = replace(plain, model=self._survey.cheaper_model, change="approximates its activations for speed")
-            near = not judged or self._distance(cheap, backend) <= _NEAR * self._distance(plain, backend)
-            yield replace(cheap, doubtful=not near)
+        if backend == CHEAP_BACKEND and (cheap := self._cheap_plan(plain, judged)):
+            yield cheap
         yield plain
         for count in _FALLBACK_STEPS:
             worst = [layer for layer in self.sensitivity() if layer not in self._kept][:count]
@@ -127,6 +123,19 @@ class Calibrator:
             tuned = retrain(layer_grids(self._model, plain.record, RULES[backend], self._kept))
             change = "was fine-tuned with INT8 rounding, as calibration alone lost too much"
             yield _Plan(tuned, plain.record.model_copy(update={"channel_means": means}), self._kept, change=change)
+
+    def _cheap_plan(self, plain: _Plan, judged: bool) -> _Plan | None:
+        """Look-alike activations, for a head whose scores can be brought back to the float graph's level."""
+        if self.record.profile.exact_activations or not score_channels(self._contract):
+            return None
+        if not (model := self._survey.cheaper_model):
+            return None
+        cheap = replace(plain, model=model, change="approximates its activations for speed")
+        shortfalls = self._reference.shortfalls(_runner(CHEAP_BACKEND, cheap.quantized(CHEAP_BACKEND)))
+        cheap = replace(cheap, model=with_raised_logits(model, shortfalls))
+        if judged and self._distance(cheap, CHEAP_BACKEND) > _NEAR * self._distance(plain, CHEAP_BACKEND):
+            return replace(cheap, doubtful=True)
+        return cheap
 
     def _closest_record(self, backend: str) -> Calibration:
         """Where the record has two sets of ranges, the one with which this back end stays nearer the float graph."""

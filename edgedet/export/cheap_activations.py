@@ -14,7 +14,7 @@ import onnx
 from edgedet.export.graph import Graph
 
 CHEAP_BACKEND = "openvino"  # the others would run the look-alike's operators one by one
-_SHARE = 0.75  # of the activation values: about the backbone. Errors in the neck lower the scores of small objects
+_SHARE = 0.75  # of the activation values: about the backbone. In the neck, errors cost twice the accuracy
 _GRID = np.linspace(-10, 14, 25, dtype=np.float32)  # fitted beside the samples, so that rare values stay near too
 _GRID_WEIGHT = 0.2
 _ROUNDS = 5

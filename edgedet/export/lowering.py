@@ -5,6 +5,7 @@ import onnx
 from edgedet.core.contract import Contract, RegionOutput
 from edgedet.core.profiles import MOST_CANDIDATES
 from edgedet.export.candidates import select_candidates
+from edgedet.export.deferral import defer_head
 from edgedet.export.half import to_half
 from edgedet.export.mish import mish_by_sigmoid
 from edgedet.runtime.backends import BACKENDS
@@ -20,6 +21,8 @@ def lower(
     """Finish a float or Q/DQ graph for a back end. With no contract, outputs stay whole."""
     if backend == "onnxruntime":
         return mish_by_sigmoid(model)
+    if backend == "openvino" and contract:
+        return defer_head(model, contract)
     if not is_tensorrt(backend):
         return model
     if contract and not isinstance(contract.output, RegionOutput):

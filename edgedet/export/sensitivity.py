@@ -1,16 +1,18 @@
 """Measures how far INT8 moves a float graph's best candidates, which needs no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from edgedet.core.contract import Contract
+from edgedet.core.decode import make_decoder
 from edgedet.core.detections import Detections
 from edgedet.core.images import read_image
 from edgedet.core.progress import track
 from edgedet.export.calibration import Calibration
+from edgedet.export.drift import Peaks, find_peaks, score_channels, shortfall
 from edgedet.export.graph import Graph
 from edgedet.export.placement import RULES, weighted_layers
 from edgedet.export.quantize import quantize
@@ -26,18 +28,32 @@ _LEAST_SCORE = 0.01
 class FloatReference:
     def __init__(self, model: onnx.ModelProto, contract: Contract, images: Sequence[Path]) -> None:
         self._contract, self._images = contract, images
-        found = self._candidates(float_backend(model.SerializeToString()))
-        self._best = [candidates[np.argsort(-candidates.scores)[:_COMPARED]] for candidates in found]
+        self._decode, self._channels = make_decoder(contract), score_channels(contract)
+        self._best: list[Detections] = []
+        self._peaks: dict[int, list[Peaks]] = {index: [] for index in self._channels}
+        for outputs in self._outputs(float_backend(model.SerializeToString())):
+            candidates = self._decode(outputs, _LEAST_SCORE)
+            self._best.append(candidates[np.argsort(-candidates.scores)[:_COMPARED]])
+            for index, mask in self._channels.items():
+                self._peaks[index].append(find_peaks(outputs[index][..., mask]))
 
     def distance(self, backend: Backend) -> float:
-        return float(np.mean(list(map(disagreement, self._best, self._candidates(backend)))))
+        found = (self._decode(outputs, _LEAST_SCORE) for outputs in self._outputs(backend))
+        return float(np.mean(list(map(disagreement, self._best, found))))
 
-    def _candidates(self, backend: Backend) -> list[Detections]:
-        pipeline, found = Pipeline(backend, self._contract), []
+    def shortfalls(self, backend: Backend) -> dict[int, np.ndarray]:
+        """By output and channel, what to add to another graph's logits for its scores to be as high as these."""
+        found: dict[int, list[np.ndarray]] = {index: [] for index in self._channels}
+        for image, outputs in enumerate(self._outputs(backend)):
+            for index, mask in self._channels.items():
+                found[index].append(outputs[index][..., mask].take(self._peaks[index][image].places))
+        return {index: mask * shortfall(self._peaks[index], found[index]) for index, mask in self._channels.items()}
+
+    def _outputs(self, backend: Backend) -> Iterator[list[np.ndarray]]:
+        pipeline = Pipeline(backend, self._contract)
         for path in self._images:
             pipeline.prepare([read_image(path)])
-            found.append(pipeline.decode([output[0] for output in backend.run()], _LEAST_SCORE))
-        return found
+            yield [output[0] for output in backend.run()]
 
 
 def layer_sensitivity(

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import pytest
@@ -6,16 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-from edgedet.core.contract import Contract, GridOutput, InputSpec, Level
+from edgedet.core.contract import Contract, GridOutput, InputSpec, Level, PointOutput
 from edgedet.core.images import read_image
 from edgedet.core.profiles import CalibrationProfile
 from edgedet.export.calibration import calibrate
 from edgedet.export.cheap_activations import costly_activations
 from edgedet.export.deferral import defer_head
+from edgedet.export.drift import with_raised_logits
 from edgedet.export.graph import INPUT, Graph
 from edgedet.export.placement import RULES
 from edgedet.export.quantize import quantize, weight_scales
 from edgedet.export.rounding import CompensatedRounding
+from edgedet.export.sensitivity import FloatReference
 from edgedet.export.survey import Survey
 from edgedet.runtime.backends import load_backend
 from edgedet.runtime.pipeline import Pipeline
@@ -51,7 +55,7 @@ def pipeline(model):
 def logits(model, path):
     runner = pipeline(model)
     runner.prepare([read_image(path)])
-    return runner.backend.run()[0].copy()
+    return np.concatenate(runner.backend.run(), axis=3)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +70,29 @@ def test_cheap_activations_stay_near_the_exact_ones_on_another_image(gate, paths
     assert [node.op_type for node in cheaper.graph.node].count("HardSwish") == 1  # two would hold 97% of the values
     exact = logits(model, paths[32])
     assert 0 < np.std(logits(cheaper, paths[32]) - exact) < 0.015 * exact.std()
+
+
+@pytest.mark.parametrize("head", ["whole", "joined", "points"])
+def test_scores_that_sank_are_raised_again(head, paths):
+    def sunk(amount):
+        graph, contract = Graph(network("Sigmoid")), CONTRACT
+        features, weight, bias = graph.producers()[graph.producers()[graph.outputs[0]].input[0]].input
+        scoring = np.isin(np.arange(50), range(4, 24) if head == "points" else [4, 29])
+        weight, bias, step = graph.constants[weight], graph.constants[bias] - amount * scoring, graph.steps("head")
+        cuts = {"whole": [0, 50], "joined": [0, 4, 5, 50], "points": [0, 4, 24]}[head]
+        layers = (step("Conv", features, weight[start:end], bias[start:end]) for start, end in pairwise(cuts))
+        graph.outputs = [step("Transpose", layer, perm=[0, 2, 3, 1]) for layer in layers]
+        if head == "joined":
+            graph.outputs = [step("Concat", *graph.outputs, axis=3)]
+        if head == "points":
+            contract = CONTRACT.model_copy(update={"output": PointOutput(strides=[8], bins=1)})
+        return graph.to_model(), contract
+
+    (exact, contract), (low, _) = sunk(0), sunk(0.2)
+    shortfalls = FloatReference(exact, contract, paths[:8]).shortfalls(pipeline(low).backend)
+    raised = with_raised_logits(low, shortfalls)
+    assert np.abs(logits(low, paths[32]) - logits(exact, paths[32])).max() == pytest.approx(0.2, abs=1e-4)
+    assert logits(raised, paths[32]) == pytest.approx(logits(exact, paths[32]), abs=0.01)
 
 
 def test_other_gates_are_left_alone():
