@@ -1,6 +1,6 @@
 """Plots accuracy against latency for `edgedet prune`, uniform magnitude pruning and a smaller input.
 
-Every model starts from one 20-epoch yolov5n, gets 10 more epochs, and is exported to INT8 with the defaults.
+Every model starts from one 20-epoch yolov5n, gets 20 more epochs, and is exported to INT8 with the defaults.
 Finished steps are kept, so the script resumes.
 """
 

@@ -4,8 +4,6 @@ One setting changes at a time. Set ONEDNN_MAX_CPU_ISA=AVX2 to see OpenVINO witho
 """
 
 import argparse
-import time
-from itertools import count
 from pathlib import Path
 
 import cv2
@@ -13,10 +11,12 @@ import numpy as np
 from common import VIDEO, WORK
 from side import frames
 
+from edgedet.bench.stopwatch import Stopwatch
 from edgedet.core.bundle import Bundle
+from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE
 from edgedet.runtime.variants import fastest_variant, open_variant, usable_variants
 
-SECONDS = 0.3
+SECONDS = 0.5
 
 
 def crowd(street):
@@ -25,20 +25,12 @@ def crowd(street):
     return cv2.resize(np.tile(car, (20, 25, 1)), (1280, 720))
 
 
-def measure(pipeline, frame, score=0.25):
-    rows, end = [], time.perf_counter() + SECONDS
-    for run in count():
-        stamps = [time.perf_counter()]
-        placements = pipeline.prepare([frame])
-        stamps.append(time.perf_counter())
-        outputs = pipeline.backend.run()
-        stamps.append(time.perf_counter())
-        (found,) = pipeline.finish(outputs, placements, score, 0.45)
-        rows.append(1000 * np.diff([*stamps, time.perf_counter()]))
-        if run >= 4 and stamps[0] > end:
-            break
-    stages = "{:.2f} + {:.2f} + {:.2f}".format(*np.median(rows[1:], axis=0))
-    return f"{np.median(np.sum(rows[1:], axis=1)):.2f} ms = {stages}, {len(found)} boxes"
+def measure(pipeline, frame, score=DEFAULT_SCORE):
+    watch = Stopwatch(pipeline, [frame], score)
+    watch.warm_up()
+    laps, (found,) = watch.laps(SECONDS), pipeline.detect([frame], score, DEFAULT_IOU)
+    stages = "{:.2f} + {:.2f} + {:.2f}".format(*np.median(laps, axis=0))
+    return f"{np.median(laps.sum(axis=1)):.2f} ms = {stages}, {len(found)} boxes"
 
 
 def main():

@@ -31,9 +31,9 @@ def load_frames(sources: Sequence[Path | str], most: int = MOST_FRAMES) -> list[
 class Stopwatch(Pipeline):
     """Times `detect` itself, so that tiles and an accelerator's lanes work just as they do for `Detector`."""
 
-    def __init__(self, pipeline: Pipeline, frames: Sequence[np.ndarray]) -> None:
+    def __init__(self, pipeline: Pipeline, frames: Sequence[np.ndarray], score: float = DEFAULT_SCORE) -> None:
         super().__init__(pipeline.backend, pipeline.contract, pipeline.tile)
-        self._frames = cycle(frames)
+        self._frames, self._score = cycle(frames), score
         self._preparing = self._running = 0.0
 
     def warm_up(self) -> None:
@@ -52,7 +52,7 @@ class Stopwatch(Pipeline):
         batch = list(islice(self._frames, self.contract.input.batch))
         self._preparing = self._running = 0.0
         start = time.perf_counter()
-        list(self.detect(batch, DEFAULT_SCORE, DEFAULT_IOU))
+        list(self.detect(batch, self._score, DEFAULT_IOU))
         whole = time.perf_counter() - start
         return self._preparing, self._running - self._preparing, whole - self._running
 

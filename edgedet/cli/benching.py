@@ -48,7 +48,6 @@ def bench(
     from edgedet.bench.options import read_options
     from edgedet.bench.result import read_result
     from edgedet.core.bundle import Bundle
-    from edgedet.data.frames import media_files
     from edgedet.workflows import bench, fleet
 
     def show(document: Document) -> None:
@@ -66,8 +65,6 @@ def bench(
         raise EdgedetError("--max-drop needs labelled images to measure the drop on: give --data")
     if classes and not data:
         raise EdgedetError("--classes chooses among the labels to score on: give --data")
-    if source:
-        media_files(source)  # refuse a bad one before any host is asked
     inputs = Bundle.open(bundle), o.dataset_of(data, classes) if data else None, source, options
     if not on:
         result = bench.bench(*inputs, read_result(baseline) if baseline else None, out, overwrite)

@@ -137,7 +137,7 @@ def prune(
     speedup: Annotated[float | None, Option(help="How much faster, end to end. Default: 1.3.")] = None,
     latency_ms: Annotated[float | None, Option(help="The end-to-end time to reach, in place of --speedup.")] = None,
     latency_table: Annotated[Path | None, Option(help="From `edgedet profile` on the device.")] = None,
-    epochs: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: half of the training's.")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: half to all of the training's.")] = None,
     frames: Annotated[Path | None, Option(help="Unlabelled images or videos to learn from as well.")] = None,
     resize: Annotated[bool, Option(help="Allow a smaller input where that costs least.")] = True,
     classes: o.Classes = None,

@@ -20,11 +20,9 @@ _MOST_BOXES = 20_000
 _RESTARTS = 4
 
 
-def box_sizes(samples: Sequence[Sample], imgsz: int) -> np.ndarray:
-    """The (N, 2) widths and heights of the objects, once each image's long side is `imgsz`."""
-    return np.concatenate(
-        [boxes.sizes(sample.xyxy[~sample.crowd]) * imgsz / max(sample.width, sample.height) for sample in samples]
-    )
+def box_sizes(samples: Sequence[Sample], imgsz: int, tile: int | None = None) -> np.ndarray:
+    """The (N, 2) widths and heights of the objects, once the long side of each image, or of a `tile`, is `imgsz`."""
+    return np.concatenate([boxes.sizes(s.xyxy[~s.crowd]) * imgsz / (tile or max(s.width, s.height)) for s in samples])
 
 
 def reachable_share(sizes: np.ndarray, anchors: Anchors) -> float:

@@ -24,7 +24,7 @@ _METADATA_KEY = "edgedet"
 
 
 class CheckpointInfo(Schema):
-    format_version: int = 1
+    format_version: int = 2
     model: ModelSpec
     class_names: list[str] = Field(min_length=1)
     imgsz: Side
@@ -66,7 +66,8 @@ class Checkpoint:
         return replace(self, network=network.eval()).with_info(class_names=names)
 
     def save(self, path: Path) -> None:
-        info = self.info.model_copy(update={"widths": layer_widths(self.network)})
+        newest = CheckpointInfo.model_fields["format_version"].default
+        info = self.info.model_copy(update={"format_version": newest, "widths": layer_widths(self.network)})
         save_tensors(path, self.network.state_dict(), info.model_dump_json())
 
 

@@ -33,8 +33,9 @@ class DarknetNetwork(GridNetwork):
             )
         self.widen = nn.ModuleDict({level_key(s): Conv(width[s] // 2, width[s], 3, style=LEAKY) for s in spec.strides})
 
-    def predict(self, key: str, features: Tensor) -> Tensor:
-        return self.head[key](self.widen[key](features))
+    def predict(self, key: str, features: Tensor) -> list[Tensor]:
+        """A level's logits, or none if it was pruned."""
+        return [self.head[key](self.widen[key](features))] if key in self.head else []
 
 
 def alternating(inputs: int, width: int, count: int) -> nn.Sequential:

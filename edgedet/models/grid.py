@@ -49,13 +49,18 @@ class GridNetwork(Network):
         """`widths` gives the channels that reach the head at each stride."""
         super().__init__()
         anchors = spec.anchors if isinstance(spec.anchors, list) else self.default_anchors(spec)
-        self.levels = [
+        self.all_levels = [
             Level(stride=stride, anchors=sizes, xy_scale=self.xy_scales[stride])
             for stride, sizes in zip(spec.strides, anchors, strict=True)
         ]
         self.head = nn.ModuleDict(
-            {level_key(level.stride): Predictor(widths[level.stride], level, classes) for level in self.levels}
+            {level_key(level.stride): Predictor(widths[level.stride], level, classes) for level in self.all_levels}
         )
+
+    @property
+    def levels(self) -> list[Level]:
+        """Those of `all_levels` that pruning has left."""
+        return [level for level in self.all_levels if level_key(level.stride) in self.head]
 
     @staticmethod
     def default_anchors(spec: ModelSpec) -> Anchors:

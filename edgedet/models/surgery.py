@@ -1,18 +1,13 @@
 """Reads and redoes what pruning changes in a network: channel counts and replaced layers."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
-Replacement = Literal["identity", "hardswish"]
+Replacement = Literal["identity", "hardswish", "cropped", "removed"]
 
-_REPLACEMENTS: dict[Replacement, Callable[[], nn.Module]] = {
-    "identity": nn.Identity,
-    "hardswish": partial(nn.Hardswish, inplace=True),
-}
 _FIELDS = {
     nn.Conv2d: ("in_channels", "out_channels"),
     nn.ConvTranspose2d: ("in_channels", "out_channels"),
@@ -24,7 +19,19 @@ _FIELDS = {
 def replace_layers(network: nn.Module, replacements: Mapping[str, Replacement]) -> None:
     """Swap layers by name, in order."""
     for name, kind in replacements.items():
-        network.set_submodule(name, _REPLACEMENTS[kind]())
+        parent, _, key = name.rpartition(".")
+        if kind == "removed":
+            delattr(network.get_submodule(parent), key)
+        elif kind == "cropped":
+            _crop_kernel(network.get_submodule(name))
+        else:
+            network.set_submodule(name, nn.Identity() if kind == "identity" else nn.Hardswish(inplace=True))
+
+
+def _crop_kernel(layer: Any) -> None:
+    """Take the outer ring off a convolution's kernel."""
+    layer.weight = nn.Parameter(layer.weight.detach()[..., 1:-1, 1:-1].clone())
+    layer.kernel_size, layer.padding = tuple(layer.weight.shape[2:]), tuple(side - 1 for side in layer.padding)
 
 
 def layer_widths(network: nn.Module) -> dict[str, tuple[int, int]]:

@@ -38,10 +38,10 @@ class YoloV3(DarknetNetwork):
     def forward(self, images: Tensor) -> list[Tensor]:
         stages = self.stages(images)
         x = self.top(self.context(stages["p5"]))
-        outputs = [self.predict("p5", x)]
+        outputs = self.predict("p5", x)
         for key, merge in self.top_down.items():
             x = merge(x, stages[key])
-            outputs.append(self.predict(key, x))
+            outputs += self.predict(key, x)
         return outputs[::-1]
 
 

@@ -93,7 +93,7 @@ class YoloV4(DarknetNetwork):
             x = maps[key] = merge(x, stages[key])
 
         outputs = []
-        for key in self.head:
+        for key in reversed(maps):
             x = self.bottom_up[key](x, maps[key]) if key in self.bottom_up else maps[key]
-            outputs.append(self.predict(key, x))
+            outputs += self.predict(key, x)
         return outputs

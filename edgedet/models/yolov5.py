@@ -75,7 +75,7 @@ class YoloV5(GridNetwork):
             x, reduced = merge(x, stages[key])
             laterals.append(reduced)
 
-        maps = [x]
-        for merge in self.bottom_up.values():
-            maps.append(merge(maps[-1], laterals.pop()))
-        return [predict(level) for predict, level in zip(self.head.values(), maps, strict=True)]
+        maps = {key: x}
+        for key, merge in self.bottom_up.items():
+            x = maps[key] = merge(x, laterals.pop())
+        return [predict(maps[key]) for key, predict in self.head.items()]

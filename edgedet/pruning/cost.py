@@ -13,6 +13,7 @@ from edgedet.core.latency import Activation, LayerShape, Probe
 from edgedet.models.blocks import Conv
 from edgedet.models.network import Network
 
+_IMAGE_CHANNELS = 8  # runtimes have a kernel of its own for the image, which takes about as long as for this many
 _ACTIVATIONS: dict[type[nn.Module], Activation] = {
     nn.SiLU: "silu",
     nn.Mish: "mish",
@@ -50,7 +51,7 @@ class CostModel:
 
     def ms(self, layer: LayerShape) -> float:
         inputs, outputs = (-(-count // self.alignment) * self.alignment for count in (layer.inputs, layer.outputs))
-        inputs = layer.inputs if layer.inputs <= 4 else inputs  # runtimes have a kernel of its own for the image
+        inputs = min(inputs, _IMAGE_CHANNELS) if layer.inputs <= 4 else inputs
         return (
             layer.pixels * outputs * (inputs * layer.taps * self.multiply_add + self.output[layer.activation])
             + self.call

@@ -18,6 +18,8 @@ from edgedet.models.network import Network
 from edgedet.models.regions import POOLED
 from edgedet.models.rfb import CspRfb
 
+Member = tuple[nn.Module, bool, set[int]]
+
 
 class ChannelGroups:
     """Each group is named by one layer, and holds every layer that writes or reads that layer's channels."""
@@ -46,10 +48,10 @@ class ChannelGroups:
         """The layers whose output channels the group is."""
         return [layer for layer, writes, _ in self.members(root, [0]) if writes]
 
-    def members(self, root: nn.Module, channels: list[int]) -> list[tuple[nn.Module, bool, int]]:
-        """Each layer that removing `channels` narrows: whether on its output side, and by how much."""
+    def members(self, root: nn.Module, channels: list[int]) -> list[Member]:
+        """Each layer that removing `channels` narrows: whether on its output side, and by which channels."""
         return [
-            (item.dep.target.module, self._graph.is_out_channel_pruning_fn(item.dep.handler), len(item.idxs))
+            (item.dep.target.module, self._graph.is_out_channel_pruning_fn(item.dep.handler), set(item.idxs))
             for item in self._group(root, channels)
             if isinstance(item.dep.target.module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear | nn.BatchNorm2d)
         ]

@@ -16,19 +16,23 @@ from edgedet.data.dataset import Sample
 from edgedet.data.input_size import fitted_size
 from edgedet.models.blocks import Bottleneck, Conv
 from edgedet.models.checkpoint import Checkpoint
-from edgedet.models.network import to_network_input
+from edgedet.models.network import Network
 from edgedet.models.surgery import Replacement, replace_layers
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import CostModel, layer_shapes
-from edgedet.pruning.dependencies import ChannelGroups
+from edgedet.pruning.dependencies import ChannelGroups, Member
 from edgedet.pruning.importance import gate_gradients
+from edgedet.pruning.levels import without_a_level
+from edgedet.pruning.repair import Repairer
 from edgedet.training.learner import make_loss
 from edgedet.training.loader import TrainingPictures, batches
 from edgedet.training.schedule import Schedule
 
 _ROUND_SHARE = 0.05  # of the starting time, cut before importance is measured anew
 _IMPORTANCE_BATCHES = 8
-_SETTLING_BATCHES = 4
+_REPAIR_PIXELS = 8_000_000  # these pass through the network at once
+_LEAST_STEM_SIDE = 4
+_LEAST_GAIN = 0.03  # of the time, for a level or the stem to be worth changing
 _LEAST_SWAP_SHARE = 0.2  # of the time; swapping every activation costs about as much accuracy as cutting this
 _SHALLOW = 0.7  # cuts that leave less of the time than this cost far more than fine-tuning recovers
 _SHALLOW_PRICE, _DEEP_PRICE = 3.0, 20.0  # roughly the points of mAP that cuts cost for each halving of the time
@@ -48,19 +52,19 @@ class Material:
 
     spec: TrainSpec
     samples: Sequence[Sample]
-    tuning: Sequence[Sample] = ()  # on which a smaller input is tried; with none, the size stays
+    tuning: Sequence[Sample] = ()  # on which fewer levels and a smaller input are tried; with none, they stay
+    resize: bool = True
 
 
 class Pruner:
     """Works on a copy of a checkpoint. `shrink` can be called again to go further."""
 
     def __init__(self, source: Checkpoint, material: Material, cost: CostModel) -> None:
-        self._source, self._material, self._cost = source, material, cost
-        self._network = copy.deepcopy(source.network)
-        self._replaced, self._imgsz = dict(source.info.replaced), source.info.imgsz
+        self._material, self._cost, self._imgsz = material, cost, source.info.imgsz
+        self._start_from(source)
         self._start_ms = self._ms()
+        self._untouched = True
         self._left_by_cuts = 1.0  # as a share of the time
-        self._accuracies: dict[int, float] = {}
         spec = material.spec.model_copy(update={"epochs": 1_000_000, "batch": 8, "workers": 0, "cache": False})
         pictures = TrainingPictures(
             material.samples, Schedule.fit(spec, len(material.samples)), source.info.model.enhance
@@ -84,16 +88,49 @@ class Pruner:
     def shrink(self, share: float) -> None:
         """Cut until the predicted time is this share of the source's, or nothing is left to cut."""
         goal = share * self._start_ms
+        if self._untouched:
+            self._drop_levels(goal)
+            self._crop_stem(goal)
+            self._untouched = False
         self._swap_activations(goal)
         self._shrink_input(goal)
+        self._repair()
         before = self._ms()
         while (excess := self._ms() - goal) > 0 and self._cut(min(excess, _ROUND_SHARE * self._start_ms)):
-            pass
+            self._repair()
         self._left_by_cuts *= self._ms() / before
-        self._settle()
 
-    def _ms(self) -> float:
-        return self._cost.total_ms(layer_shapes(self._network, self.size))
+    def _start_from(self, source: Checkpoint) -> None:
+        self._source, self._network, self._replaced = source, copy.deepcopy(source.network), dict(source.info.replaced)
+        self._repairer = Repairer(self._network, source.network)
+        self._accuracies: dict[int, float] = {}
+
+    def _ms(self, network: Network | None = None) -> float:
+        return self._cost.total_ms(layer_shapes(network or self._network, self.size))
+
+    def _drop_levels(self, goal: float) -> None:
+        """Remove each head level that loses less than cutting would for as much time. Nothing may be cut yet."""
+        material = self._material
+        if not material.tuning or self._ms() <= goal:
+            return
+        for lighter in without_a_level(self._source, material.samples, material.spec):
+            left = self._ms(lighter.network) / self._ms()
+            if left > 1 - _LEAST_GAIN:
+                continue
+            loss = self._accuracy_at(self._imgsz) - self._accuracy(lighter, self._imgsz)
+            if loss <= -_SHALLOW_PRICE * math.log2(left):
+                self._start_from(lighter)
+                self._drop_levels(goal)
+                return
+
+    def _crop_stem(self, goal: float) -> None:
+        """A wide first kernel loses its outer ring. It has too few channels to cut, and neighbouring pixels agree."""
+        stem, ms = self._network.first_convolution(), self._ms()
+        if ms <= goal or (side := stem.kernel_size[0] - 2) < _LEAST_STEM_SIDE:
+            return
+        shape = layer_shapes(self._network, self.size)[stem]
+        if self._cost.ms(shape) - self._cost.ms(shape.model_copy(update={"taps": side**2})) >= _LEAST_GAIN * ms:
+            self._replace(next(name for name, layer in self._network.named_modules() if layer is stem), "cropped")
 
     def _cuts_deep(self, goal: float) -> bool:
         return self._left_by_cuts * goal / self._ms() < _SHALLOW
@@ -119,7 +156,8 @@ class Pruner:
 
     def _shrink_input(self, goal: float) -> None:
         """Step down while the source model loses less at the smaller size than cutting would for as much time."""
-        while self._material.tuning and self._ms() > goal and (smaller := self._imgsz - SIZE_STEP) >= 2 * SIZE_STEP:
+        allowed = self._material.resize and self._material.tuning
+        while allowed and self._ms() > goal and (smaller := self._imgsz - SIZE_STEP) >= 2 * SIZE_STEP:
             doublings = 2 * math.log2(self._source.info.imgsz / smaller)
             price = _DEEP_PRICE if self._cuts_deep(goal) else _SHALLOW_PRICE
             if self._accuracy_at(self._source.info.imgsz) - self._accuracy_at(smaller) > price * doublings:
@@ -128,17 +166,16 @@ class Pruner:
 
     def _accuracy_at(self, imgsz: int) -> float:
         if imgsz not in self._accuracies:
-            accuracy = score(torch_pipeline(self._source, *self._size_at(imgsz)), self._material.tuning)
-            self._accuracies[imgsz] = accuracy.map or 0
+            self._accuracies[imgsz] = self._accuracy(self._source, imgsz)
         return self._accuracies[imgsz]
+
+    def _accuracy(self, model: Checkpoint, imgsz: int) -> float:
+        pipeline = torch_pipeline(model, *self._size_at(imgsz), tile=self._material.spec.tile)
+        return score(pipeline, self._material.tuning).map or 0
 
     def _cut(self, ms: float) -> bool:
         """One round: make the best cuts until they save `ms`. False if there were none."""
-        self._settle()
-        groups, names = (
-            ChannelGroups(self._network),
-            {layer: name for name, layer in self._network.named_modules()},
-        )
+        groups, names = ChannelGroups(self._network), {layer: name for name, layer in self._network.named_modules()}
         cuts, blocks = sorted(self._candidates(groups), key=lambda cut: cut.loss_per_ms), []
         for cut in cuts:
             if ms <= 0:
@@ -146,8 +183,11 @@ class Pruner:
             ms -= cut.ms
             if isinstance(cut.layer, Bottleneck):
                 blocks.append(names[cut.layer])
-            else:
-                groups.remove(cut.layer, cut.channels)
+                continue
+            for layer, writes, channels in groups.members(cut.layer, cut.channels):
+                if writes:
+                    self._repairer.note_cut(layer, channels)
+            groups.remove(cut.layer, cut.channels)
         for name in blocks:
             self._replace(name, "identity")
         return bool(cuts)
@@ -167,7 +207,8 @@ class Pruner:
         gradients = gate_gradients(loss, list(layers), islice(self._batches, _IMPORTANCE_BATCHES))
 
         for root, writers in gated.items():
-            slopes = torch.stack([gradients[layer] for layer in writers]).sum(0)
+            # What the other channels can predict is restored by the repair, so it does not count.
+            slopes = torch.stack([gradients[w] * self._repairer.irreplaceable.get(w, 1) for w in writers]).sum(0)
             channels = _weakest(slopes, self._cost.alignment)
             if channels and (ms := self._saving(shapes, groups.members(root, channels))) > 0:
                 yield _Cut(float(slopes[:, channels].square().mean(0).sum()) / ms, ms, root, channels)
@@ -175,24 +216,22 @@ class Pruner:
             ms = self._cost.ms(shapes[block.reduce.conv]) + self._cost.ms(shapes[block.expand.conv])
             yield _Cut(float(gradients[block.expand.bn].square().mean(0).sum()) / ms, ms, block, [])
 
-    def _saving(self, shapes: dict[nn.Module, LayerShape], members: list[tuple[nn.Module, bool, int]]) -> float:
+    def _saving(self, shapes: dict[nn.Module, LayerShape], members: list[Member]) -> float:
         narrowed: dict[nn.Module, LayerShape] = {}
-        for layer, writes, count in members:
+        for layer, writes, channels in members:
             if layer in shapes:
                 shape, side = narrowed.get(layer, shapes[layer]), "outputs" if writes else "inputs"
-                narrowed[layer] = shape.model_copy(update={side: getattr(shape, side) - count})
+                narrowed[layer] = shape.model_copy(update={side: getattr(shape, side) - len(channels)})
         return sum(self._cost.ms(shapes[layer]) - self._cost.ms(shape) for layer, shape in narrowed.items())
 
     def _replace(self, name: str, kind: Replacement) -> None:
         replace_layers(self._network, {name: kind})
         self._replaced[name] = kind
 
-    @torch.no_grad()
-    def _settle(self) -> None:
-        """Measure the batch norms' statistics anew, which undoes the shift that a cut causes."""
-        device = next(self._network.parameters()).device
-        images = (to_network_input(batch.images.to(device)) for batch in islice(self._batches, _SETTLING_BATCHES))
-        torch.optim.swa_utils.update_bn(images, self._network)
+    def _repair(self) -> None:
+        taken = [next(self._batches)]
+        count = min(_IMPORTANCE_BATCHES, math.ceil(_REPAIR_PIXELS / taken[0].images[..., 0].numel()))
+        self._repairer.repair([*taken, *islice(self._batches, count - 1)])
 
 
 def _gate_layers(writers: list[nn.Module]) -> list[nn.Module]:

@@ -32,6 +32,8 @@ class Distilled(nn.Module):
             losses = self.loss(images, labels)
         with _tapped(teacher) as theirs, torch.no_grad():
             teacher(images)
+        heights = {features.shape[2] for features, _ in ours}
+        theirs = [tap for tap in theirs if tap[0].shape[2] in heights]  # the student may have lost a level
         pairs = list(zip(ours, theirs, strict=True))
         with torch.autocast(images.device.type, enabled=False):
             features = [unexplained(learned[0], taught[0]) for learned, taught in pairs]

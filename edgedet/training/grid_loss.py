@@ -9,6 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 from edgedet.core.contract import GridOutput, Level
 from edgedet.core.decode import MAX_LOG_SCALE, OBJECTNESS
 from edgedet.core.recipe import TrainSpec
+from edgedet.models.grid import GridNetwork
 from edgedet.models.network import Network
 from edgedet.training.assignment import Positives, assign
 from edgedet.training.box_losses import box_loss
@@ -22,6 +23,9 @@ class GridLoss(nn.Module):
         super().__init__()
         self.network = network
         self._output = cast(GridOutput, network.output_spec())
+        whole = cast(GridNetwork, network).all_levels  # a pruned head keeps the gains that it was trained with
+        self._balance = [_BALANCE[len(whole)][whole.index(level)] for level in self._output.levels]
+        self._gain = _NOMINAL_BATCH * 3 / len(whole)
         self._spec = spec
 
     def forward(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -30,7 +34,7 @@ class GridLoss(nn.Module):
         box = objectness = classes = images.new_zeros(())
         # Matching has data-dependent shapes, so on a GPU it would stall the queue: labels stay on the CPU.
         assigned = assign(labels, levels, height, width)
-        for output, level, found, balance in zip(outputs, levels, assigned, _BALANCE[len(levels)], strict=True):
+        for output, level, found, balance in zip(outputs, levels, assigned, self._balance, strict=True):
             positives = Positives(*(part.to(images.device, non_blocking=True) for part in found))
             logits = output.reshape(-1, output.shape[-1] // len(level.anchors))
             count = logits.shape[1] - OBJECTNESS - 1
@@ -44,11 +48,10 @@ class GridLoss(nn.Module):
                 box = box + losses.mean()
                 classes = classes + binary_cross_entropy_with_logits(chosen[:, OBJECTNESS + 1 :], wanted)
             objectness = objectness + balance * binary_cross_entropy_with_logits(logits[:, OBJECTNESS].float(), target)
-        gain = _NOMINAL_BATCH * 3 / len(levels)
         return {
-            "box": gain * 0.05 * box,
-            "objectness": gain * height * width / 640**2 * objectness,
-            "class": gain * (self._spec.class_gain or 0.5 * count / 80) * classes,
+            "box": self._gain * 0.05 * box,
+            "objectness": self._gain * height * width / 640**2 * objectness,
+            "class": self._gain * (self._spec.class_gain or 0.5 * count / 80) * classes,
         }
 
 

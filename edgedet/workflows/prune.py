@@ -29,6 +29,7 @@ from edgedet.workflows.train import conclude
 
 _CUT = "cut.safetensors"
 _FINE_TUNING_RATE = 0.4
+_RECOVERY_EPOCHS = 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
         spec = fine_tuning_spec(source, goal.spec, len(fitting))
         if not (speed := recorded(out, "speed")):
             torch.manual_seed(spec.seed)
-            material = Material(spec, fitting, tuning if goal.spec.resize else ())
+            material = Material(spec, fitting, tuning, goal.spec.resize)
             cut, achieved = cut_to_goal(source, goal, train, partial(Pruner, source, material))
             cut.save(out / _CUT)
             update(out, speed=(speed := asdict(achieved)))
@@ -84,10 +85,11 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
 
 
 def fine_tuning_spec(source: Checkpoint, spec: PruneSpec, images: int) -> TrainSpec:
-    """The model's own training settings at a gentler rate, by default for half as many epochs."""
+    """The model's own training settings at a gentler rate, by default for half as many epochs, or all of a few."""
     trained = source.info.training or TrainSpec(imgsz=source.info.imgsz)
+    epochs = Schedule.fit(trained, images).epochs
     changes = {
-        "epochs": spec.epochs or max(1, Schedule.fit(trained, images).epochs // 2),
+        "epochs": spec.epochs or max(epochs // 2, min(epochs, _RECOVERY_EPOCHS)),
         "lr": trained.lr * _FINE_TUNING_RATE,
         "warmup_epochs": None,
         "warmup_iterations": None,

@@ -5,7 +5,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from edgedet.bench.scoring import score
@@ -93,7 +92,7 @@ def _with_anchors(spec: ModelSpec, samples: Sequence[Sample], imgsz: int, tile: 
     if spec.anchors not in ("auto", "kmeans"):
         return spec
     anchors = network_class(spec.family).default_anchors(spec)
-    sizes = np.concatenate([box_sizes([s], imgsz) * (max(s.width, s.height) / tile if tile else 1) for s in samples])
+    sizes = box_sizes(samples, imgsz, tile)
     if spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < ENOUGH_REACHABLE):
         anchors = cluster_anchors(sizes, [len(level) for level in anchors])
         note(f"Anchors fitted to the data: {anchors}")

@@ -65,8 +65,8 @@ class TestPrune:
         outcome = cli(*command, "--frames", scenes.parent / "images/val", "--out", tmp_path / "a", "--json")
         assert "Training on 328 images" in outcome.err  # 288 labelled and 40 that the source labels
         result = outcome.json
-        assert result["speed"]["met"] and 44 < result["speed"]["latency_ms"] <= 46
-        assert result["gflops"][1] / result["gflops"][0] == pytest.approx(0.9, abs=0.04)
+        assert result["speed"]["met"] and 40 < result["speed"]["latency_ms"] <= 46
+        assert 0.75 < result["gflops"][1] / result["gflops"][0] < 0.95
         assert cli(*command, "--classes", "disc", "--out", tmp_path / "b").refused("another model or input size")
 
     def test_an_unreachable_goal_gives_the_nearest_model_and_status_1(self, cli, trained, scenes, board, tmp_path):

@@ -1,0 +1,57 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from edgedet.models.blocks import Conv
+from edgedet.models.network import to_network_input
+from edgedet.models.surgery import set_layer_widths
+from edgedet.pruning.repair import Repairer
+from edgedet.training.loader import Batch
+
+
+def noise(labels=((0, 0, 4, 4, 20, 20), (5, 0, 10, 2, 30, 14))):
+    return Batch(torch.randint(256, (8, 24, 32, 3), dtype=torch.uint8), torch.tensor(labels).float().reshape(-1, 6))
+
+
+@pytest.fixture
+def source():
+    """Channels 1 and 4 of its first layer are twins."""
+    torch.manual_seed(0)
+    network = nn.Sequential(Conv(3, 6, 3), Conv(6, 8, 3, 2, dilation=2), nn.Conv2d(8, 5, 1))
+    network[0].conv.weight.data[4] = network[0].conv.weight.data[1]
+    torch.optim.swa_utils.update_bn([to_network_input(noise().images)], network)
+    return network.eval()
+
+
+def without(source, channel):
+    network, kept = copy.deepcopy(source), [index for index in range(6) if index != channel]
+    repairer = Repairer(network, source)
+    for layer in (network[0].conv, network[0].bn):
+        repairer.note_cut(layer, {channel})
+    set_layer_widths(network, {"0.conv": (3, 5), "0.bn": (5, 5), "1.conv": (5, 8)})
+    state = {key: value[kept] if key[0] == "0" and value.ndim else value for key, value in source.state_dict().items()}
+    network.load_state_dict(state | {"1.conv.weight": state["1.conv.weight"][:, kept]})
+    return network, repairer
+
+
+@pytest.mark.parametrize("labels", [[(0, 0, 4, 4, 20, 20), (5, 0, 10, 2, 30, 14)], []])
+def test_a_twin_takes_over_from_a_cut_channel_in_training_too(source, labels):
+    (network, repairer), batches = without(source, 1), [noise(labels) for _ in range(8)]
+    unseen = to_network_input(noise().images)
+    before = (network(unseen) - source(unseen)).std()
+    repairer.repair(batches)
+    assert (network(unseen) - source(unseen)).square().mean().sqrt() < 0.1 * before
+
+    seen = to_network_input(torch.cat([batch.images for batch in batches]))
+    torch.testing.assert_close(network.eval()(seen), network.train()(seen), atol=1e-3, rtol=0)
+
+
+def test_an_uncut_network_stays_the_same_and_twins_count_as_replaceable(source):
+    network, images = copy.deepcopy(source), to_network_input(noise().images)
+    repairer = Repairer(network, source)
+    repairer.repair([noise(), noise()])
+    torch.testing.assert_close(network(images), source(images), atol=1e-4, rtol=0)
+    shares = repairer.irreplaceable[network[0].bn]
+    assert shares[[1, 4]].max() < 0.2 and shares[[0, 2, 3, 5]].min() > 0.6
