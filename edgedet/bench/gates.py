@@ -6,9 +6,16 @@ from edgedet.bench.options import BenchOptions
 from edgedet.bench.result import BenchResult, DatasetInfo, Gate, Machine
 
 
-def gated(result: BenchResult, options: BenchOptions, baseline: BenchResult | None) -> BenchResult:
-    """The result with its gates. They are on the variant that `Detector` takes, and on the end of a soak too."""
+def gated(
+    result: BenchResult, options: BenchOptions, baseline: BenchResult | None, expected: bool = False
+) -> BenchResult:
+    """The result with its gates. They are on the variant that `Detector` takes, and on the end of a soak too.
+
+    A baseline that was `expected` and is not there is a missed gate.
+    """
     gates = [*_limits(result, options), *(_regressions(result, baseline, options) if baseline else ())]
+    if expected and not baseline:
+        gates.append(Gate(option="--baseline", passed=False, detail="it holds no result for this host"))
     return result.model_copy(update={"gates": gates})
 
 

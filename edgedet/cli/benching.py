@@ -71,7 +71,7 @@ def bench(
         output.finish(result.model_dump(mode="json"), as_json, show, missed=result.missed)
         return
     outcome = fleet.bench_fleet(fleet.Fleet(on, remote_edgedet, ssh_config), *inputs, baseline, out, overwrite)
-    if outcome.results:
+    if outcome.results or as_json:
         document = {"results": [r.model_dump(mode="json") for r in outcome.results], "failures": outcome.failures}
         output.finish(document, as_json, show, missed=not outcome.failures and any(r.missed for r in outcome.results))
     if problems := [f"{address}: {problem}" for address, problem in outcome.failures.items()]:

@@ -134,7 +134,7 @@ def prune(
     data: o.Data,
     out: o.Out,
     target: Annotated[str | None, Option(help="The device to prune for. Default: this machine.")] = None,
-    speedup: Annotated[float | None, Option(help="How much faster, end to end. Default: 1.3.")] = None,
+    speedup: Annotated[float | None, Option(help="How much faster, end to end, up to 10. Default: 1.3.")] = None,
     latency_ms: Annotated[float | None, Option(help="The end-to-end time to reach, in place of --speedup.")] = None,
     latency_table: Annotated[Path | None, Option(help="From `edgedet profile` on the device.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: half to all of the training's.")] = None,
@@ -166,6 +166,10 @@ def prune(
         latency = f", {speed['latency_ms']:.2f} ms" if speed["latency_ms"] else ""
         changes = *result["parameters"], *result["gflops"], *result["imgsz"]
         print("Parameters: {:,} to {:,}; GFLOPs: {:.2f} to {:.2f}; input: {} to {}".format(*changes))
+        if replaced := result.get("replaced"):
+            print(_replacements(replaced))
+        if (before := result.get("source_map")) is not None:
+            print(f"mAP: {before:.1f} to {result['validation']['map']:.1f}")
         outcome = "met" if speed["met"] else "missed"
         print(f"{speed['speedup']:.2f}× faster{latency} ({speed['basis']}): the goal is {outcome}.")
 
@@ -176,3 +180,15 @@ def prune(
         show,
         missed=not result["speed"]["met"],
     )
+
+
+def _replacements(replaced: dict[str, str]) -> str:
+    kinds = list(replaced.values())
+    levels = [name.removeprefix("head.") for name in replaced if name.startswith("head.")]
+    changes = {
+        "Head levels removed": ", ".join(levels),
+        "Stem": "cropped" * ("cropped" in kinds),
+        "Bottlenecks removed": kinds.count("identity"),
+        "Activations made hard-swish": kinds.count("hardswish"),
+    }
+    return ". ".join(f"{title}: {change}" for title, change in changes.items() if change)

@@ -38,7 +38,8 @@ def validate_stored(schema: type[SchemaT], values: Any, source: object) -> Schem
     version = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(version, int):
         raise EdgedetError(f"{source} has no format version, so edgedet did not write it: check the path")
-    if version > newest:
+    required = {name for name, field in schema.model_fields.items() if field.is_required()}
+    if version > newest and required & values.keys():  # with none of those, it is a file of another kind
         raise EdgedetError(
             f"{source} has format version {version}, newer than this edgedet reads ({newest}): upgrade edgedet"
         )

@@ -40,6 +40,11 @@ class Checkpoint:
     network: Network
     info: CheckpointInfo
 
+    @property
+    def is_pruned(self) -> bool:
+        whole = build_network(self.info.model, len(self.info.class_names))
+        return bool(self.info.replaced) or layer_widths(self.network) != layer_widths(whole)
+
     def contract(self, height: int, width: int, batch: int = 1) -> Contract:
         return Contract(
             class_names=self.info.class_names,

@@ -57,6 +57,11 @@ def start_network(spec: ModelSpec, class_names: list[str], weights: Path | None)
         checkpoint = load_model(weights)
         source, source_names, origin = checkpoint.network, checkpoint.info.class_names, checkpoint.info.origin
         state = source.state_dict()
+        if checkpoint.is_pruned:
+            raise EdgedetError(
+                f"{weights} is pruned, and training builds the recipe's whole network: "
+                "train from the checkpoint that it was pruned from, and then prune again"
+            )
 
     taken = network.inherit_body(state)
     if source is not None and type(source) is type(network):

@@ -51,9 +51,7 @@ class Repairer:
         def record(name: str, layer: Any, x: Tensor) -> None:
             calls[name] += 1
             if isinstance(layer, nn.BatchNorm2d):
-                gain = layer.weight / (layer.running_var + layer.eps).sqrt()
-                values, shares = _at(x, places)
-                wanted[name] = torch.stack([gain, (shares @ values - layer.running_mean) * gain + layer.bias])
+                wanted[name] = _gain_and_mean(layer, *_at(x, places))
             else:
                 wanted[name] = _apply(layer, _patches(layer, x, places)[0])
 
@@ -146,6 +144,12 @@ def _unpredictable(values: Tensor, shares: Tensor) -> Tensor:
     """The share of each column's size that no linear mix of the others gives."""
     residual = 1 / _covariance(values - shares @ values, shares).inverse().diagonal().float()
     return (residual / (shares @ values.square() + 1e-6)).clamp(max=1).sqrt()
+
+
+def _gain_and_mean(norm: Any, values: Tensor, shares: Tensor) -> Tensor:
+    """What a batch norm multiplies by, and the mean of what it makes of these values."""
+    gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+    return torch.stack([gain, (shares @ values - norm.running_mean) * gain + norm.bias])
 
 
 def _restate(norm: Any, x: Tensor, gain: Tensor, shift: Tensor) -> None:

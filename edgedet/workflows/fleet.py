@@ -53,7 +53,7 @@ def bench_fleet(
 ) -> Outcome:
     """Bench on every host at once. `out` gets a folder for each that answered, and reports that compare them."""
     hosts = [Host.parse(address, fleet.ssh_config) for address in dict.fromkeys(fleet.addresses)]
-    baselines = {host: read_result(_own(baseline, host.address)) for host in hosts if baseline}
+    baselines = _baselines(baseline, hosts) if baseline else {}
     if out:
         check_output(out, overwrite, REPORT)
     if dataset:
@@ -65,9 +65,12 @@ def bench_fleet(
         running = {host: pool.submit(_bench_on, host, program, job, Path(store)) for host in hosts}
         for host, future in running.items():
             try:
-                outcome.results.append(gated(future.result(), options, baselines.get(host)))
+                outcome.results.append(gated(future.result(), options, baselines.get(host), expected=bool(baseline)))
             except EdgedetError as error:
                 outcome.failures[host.address] = str(error)
+    if outcome.failures:  # or the saved reports would read as if the whole fleet had passed
+        absent = f"The same run failed on {', '.join(outcome.failures)}, which has no result here."
+        outcome.results = [each.model_copy(update={"warnings": [*each.warnings, absent]}) for each in outcome.results]
     if out and outcome.results:
         with staged_folder(out) as folder:
             for result in outcome.results:
@@ -80,10 +83,10 @@ def _folder_name(address: str) -> str:
     return re.sub(r"[^\w.@-]", "_", address)
 
 
-def _own(baseline: Path, address: str) -> Path:
-    """A host's result in an earlier fleet's folder, or else the one result that was given."""
-    fleet = baseline.is_dir() and not (baseline / RESULT).exists()
-    return baseline / _folder_name(address) / RESULT if fleet else baseline
+def _baselines(path: Path, hosts: Sequence[Host]) -> dict[Host, BenchResult]:
+    """The results that hosts have in an earlier fleet's folder, or else the one result that was given, for all."""
+    own = {host: file for host in hosts if (file := path / _folder_name(host.address) / RESULT).is_file()}
+    return {host: read_result(file) for host, file in (own or dict.fromkeys(hosts, path)).items()}
 
 
 def _bench_on(host: Host, program: str, job: Job, store: Path) -> BenchResult:

@@ -63,6 +63,8 @@ def open_checkpoint(path: Path, classes: Sequence[str] | None = None) -> "Checkp
     """A checkpoint or a YOLOv5 file, cut down to `classes` if they are given."""
     if not path.exists():
         raise EdgedetError(f"model {path} does not exist: check the path")
+    if (path / MANIFEST).is_file():
+        raise EdgedetError(f"{path} is a bundle, which is final: give the checkpoint that it was exported from")
     if path.suffix.lower() == ".onnx":
         raise EdgedetError(f"{path} can be exported but not trained or pruned: give a checkpoint or a YOLOv5 .pt file")
     from edgedet.models.loading import load_model

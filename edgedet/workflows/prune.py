@@ -10,22 +10,24 @@ import torch
 
 from edgedet.bench.model_labels import model_labelled
 from edgedet.core.files import sha256
+from edgedet.core.progress import note
 from edgedet.core.recipe import SIZE_STEP, PruneSpec, TrainSpec
 from edgedet.data.dataset import Dataset
 from edgedet.data.frames import media_files, still_images
 from edgedet.data.input_size import fitted_size
 from edgedet.data.splits import tuning_split
 from edgedet.models.checkpoint import Checkpoint, read_checkpoint
+from edgedet.models.surgery import layer_widths
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import gflops
 from edgedet.pruning.search import Material, Pruner
 from edgedet.training.hardware import open_hardware
-from edgedet.training.loop import Run, fit
+from edgedet.training.loop import BEST, Run, fit
 from edgedet.training.schedule import Schedule
 from edgedet.workflows.models import open_checkpoint
 from edgedet.workflows.runs import claim, dataset_digest, recorded, update
 from edgedet.workflows.speed_goal import Goal, cut_to_goal
-from edgedet.workflows.train import conclude
+from edgedet.workflows.train import conclude, validation_accuracy
 
 _CUT = "cut.safetensors"
 _FINE_TUNING_RATE = 0.4
@@ -68,20 +70,31 @@ def prune(job: PruneJob, overwrite: bool = False) -> dict[str, Any]:
             cut.save(out / _CUT)
             update(out, speed=(speed := asdict(achieved)))
         cut = read_checkpoint(out / _CUT)
-        imgsz = max(2, round(spec.imgsz * cut.info.imgsz / source.info.imgsz / SIZE_STEP)) * SIZE_STEP
-        frames = stack.enter_context(still_images(job.frames, len(fitting))) if job.frames else []
-        fitting += model_labelled(torch_pipeline(source, source.info.imgsz, source.info.imgsz), frames)
-        best = fit(Run(cut, spec.model_copy(update={"imgsz": imgsz}), fitting, tuning, out, hardware, source.network))
+        if _form(cut) == _form(source):
+            note("Nothing was cut, so the weights stay as they are")
+            (best := source).save(out / BEST)
+        else:
+            imgsz = max(2, round(spec.imgsz * cut.info.imgsz / source.info.imgsz / SIZE_STEP)) * SIZE_STEP
+            frames = stack.enter_context(still_images(job.frames, len(fitting))) if job.frames else []
+            fitting += model_labelled(torch_pipeline(source, source.info.imgsz, source.info.imgsz), frames)
+            spec = spec.model_copy(update={"imgsz": imgsz})
+            best = fit(Run(cut, spec, fitting, tuning, out, hardware, source.network))
         both = source, best
         details = {
             "speed": speed,
+            "source_map": validation_accuracy(source, dataset).map,
             "imgsz": [model.info.imgsz for model in both],
             "parameters": [sum(p.numel() for p in model.network.parameters()) for model in both],
             "gflops": [gflops(model.network, fitted_size(model.info.imgsz, train)) for model in both],
+            "replaced": {name: kind for name, kind in best.info.replaced.items() if name not in source.info.replaced},
         }
         result = conclude(out, best, dataset, details)
     (out / _CUT).unlink()
     return result
+
+
+def _form(model: Checkpoint) -> tuple[object, ...]:
+    return model.info.imgsz, model.info.replaced, layer_widths(model.network)
 
 
 def fine_tuning_spec(source: Checkpoint, spec: PruneSpec, images: int) -> TrainSpec:

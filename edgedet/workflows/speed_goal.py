@@ -34,6 +34,11 @@ class Goal:
             raise EdgedetError(
                 f"a latency goal for {self.target.name} needs --latency-table: run `edgedet profile` on it"
             )
+        if self.table and self.table.backend not in self.target.runtimes:
+            raise EdgedetError(
+                f"the latency table is of {self.table.backend}, which {self.target.name} does not use: "
+                "run `edgedet profile` on that device, or give the --target that the table is of"
+            )
 
     def wanted_ms(self, source_ms: float) -> float:
         return self.spec.latency_ms or source_ms / self.spec.speedup

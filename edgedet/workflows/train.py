@@ -16,6 +16,7 @@ from edgedet.data.anchors import ENOUGH_REACHABLE, box_sizes, cluster_anchors, r
 from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.input_size import fitted_size
 from edgedet.data.splits import tuning_split
+from edgedet.metrics.accuracy import Accuracy
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo
 from edgedet.models.families import network_class
 from edgedet.models.loading import start_network
@@ -59,19 +60,25 @@ def train_inputs(recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
 
 def conclude(out: Path, best: Checkpoint, dataset: Dataset, details: dict[str, Any]) -> dict[str, Any]:
     """Score a finished run on the validation split, and mark it as done."""
-    validation = dataset.split("val")
-    tile = best.info.training.tile if best.info.training else None
-    accuracy = score(torch_pipeline(best, *fitted_size(best.info.imgsz, validation), tile=tile), validation)
     result = {
         "checkpoint": BEST,
         "epochs": best.info.epochs,
-        "tile": tile,
+        "tile": _tile(best),
         **details,
-        "validation": accuracy.model_dump(mode="json"),
+        "validation": validation_accuracy(best, dataset).model_dump(mode="json"),
     }
     update(out, result=result)
     (out / STATE).unlink(missing_ok=True)
     return result
+
+
+def validation_accuracy(model: Checkpoint, dataset: Dataset) -> Accuracy:
+    samples = dataset.split("val")
+    return score(torch_pipeline(model, *fitted_size(model.info.imgsz, samples), tile=_tile(model)), samples)
+
+
+def _tile(model: Checkpoint) -> int | None:
+    return model.info.training.tile if model.info.training else None
 
 
 def _weights(recipe: Recipe) -> Path | None:

@@ -103,6 +103,7 @@ def test_results_come_back_past_a_dead_host_and_only_changes_are_copied(cli, dev
     assert remote["variants"][0]["accuracy"]["map"] == pytest.approx(result.accuracies["onnxruntime-int8"].map)
     assert shlex.split(remote["command"])[2:5] == [awkward.name, "--data", "data.yaml"]
     assert len(remote["pictures"]) == 4 and str(device.home) not in first.out
+    assert f"failed on {device.dead}" in (out / "report.md").read_text(encoding="utf-8")
     assert cli("report", out, "--out", tmp_path / "again.html").status == 0
     assert (tmp_path / "again.html").read_bytes() == (out / "report.html").read_bytes()
 
@@ -114,6 +115,20 @@ def test_results_come_back_past_a_dead_host_and_only_changes_are_copied(cli, dev
     assert second.status == 1 and "Missed --min-fps" in second.out and "Met --baseline mAP" in second.out
     assert f"copied 1 of {len(stored)} files" in second.err
     assert [file for file in (device.home / STORE).iterdir() if file.stat().st_ino != stored.get(file)] == [damaged]
+
+
+def test_a_host_that_the_baseline_lacks_misses_that_gate_and_the_rest_go_on(cli, device, bundle, result, tmp_path):
+    (tmp_path / "old/stranger").mkdir(parents=True)
+    (tmp_path / "old/stranger/result.json").write_text(result.model_dump_json())
+    outcome = cli("bench", bundle, *ONE, *device.on("board", "stranger"), "--baseline", tmp_path / "old", "--json").json
+    assert [(gate["option"], gate["passed"]) for gate in outcome["results"][0]["gates"]] == [("--baseline", False)]
+    assert list(outcome["failures"]) == ["stranger"]
+    assert cli("bench", bundle, *device.on("board"), "--baseline", tmp_path / "old").refused("does not exist")
+
+
+def test_json_names_the_failures_when_no_host_answers(cli, device, bundle):
+    outcome = cli("bench", bundle, *device.on(device.dead), "--json")
+    assert (outcome.status, outcome.json["results"], list(outcome.json["failures"])) == (2, [], [device.dead])
 
 
 @pytest.mark.parametrize(

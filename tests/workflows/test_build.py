@@ -58,7 +58,8 @@ class TestPrune:
         for probe in table["probes"]:  # a device where only multiply-adds cost, in place of measured figures
             layer = probe["layer"]
             probe["ms"] = 1e-6 * layer["inputs"] * layer["outputs"] * layer["taps"] * layer["pixels"]
-        (tmp_path / "table.json").write_text(json.dumps(table | {"total_ms": 50, "inference_ms": 40}))
+        table |= {"total_ms": 50, "inference_ms": 40, "backend": "onnxruntime"}
+        (tmp_path / "table.json").write_text(json.dumps(table))
         command = ["prune", trained, "--data", scenes, "--target", board, "--epochs", 1, "--latency-ms", 46]
         assert cli(*command, "--out", tmp_path / "a").refused("needs --latency-table")
         command += ["--latency-table", tmp_path / "table.json"]
@@ -68,6 +69,16 @@ class TestPrune:
         assert result["speed"]["met"] and 40 < result["speed"]["latency_ms"] <= 46
         assert 0.75 < result["gflops"][1] / result["gflops"][0] < 0.95
         assert cli(*command, "--classes", "disc", "--out", tmp_path / "b").refused("another model or input size")
+        assert cli(*command, "--target", "nvidia-gpu", "--out", tmp_path / "b").refused("of onnxruntime")
+        assert cli(*command, "--latency-table", bundle / "manifest.json", "--out", tmp_path).refused("another kind")
+
+        met = cli(*command, "--latency-ms", 60, "--out", tmp_path / "c", "--json").json
+        assert met["validation"]["map"] == met["source_map"] == result["source_map"] and not met["replaced"]
+        said = cli(*command, "--frames", scenes.parent / "images/val", "--out", tmp_path / "a").out
+        assert f"mAP: {met['source_map']:.1f} to" in said and "Head levels removed: p5" in said
+        again = ["train", "demo", "--data", scenes, "--weights", tmp_path / "a/best.safetensors"]
+        assert cli(*again, "--out", tmp_path / "d").refused("is pruned")
+        assert cli("prune", bundle, "--data", scenes, "--out", tmp_path / "d").refused("is a bundle")
 
     def test_an_unreachable_goal_gives_the_nearest_model_and_status_1(self, cli, trained, scenes, board, tmp_path):
         board.write_text(REMOTE.replace("16", "128"))

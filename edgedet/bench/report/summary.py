@@ -28,7 +28,7 @@ def headline(result: BenchResult) -> Headline:
             else Headline("Too few images to tell", "doubt")
         )
     if result.parity == "pass":
-        return Headline("Pass", "pass")
+        return Headline("Pass, in simulation" if result.simulated else "Pass", "pass")
     if result.within_budget is not None:  # a version 1 result has no interval
         return Headline("Within budget", "pass") if result.within_budget else Headline("Over budget", "fail")
     accuracy = "parity means nothing here" if result.dataset else "accuracy not scored"
