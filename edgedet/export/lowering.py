@@ -6,6 +6,7 @@ from edgedet.core.contract import Contract, RegionOutput
 from edgedet.core.profiles import MOST_CANDIDATES
 from edgedet.export.candidates import select_candidates
 from edgedet.export.deferral import defer_head
+from edgedet.export.grouped_stem import group_stem_pixels
 from edgedet.export.half import to_half
 from edgedet.export.mish import mish_by_sigmoid
 from edgedet.runtime.backends import BACKENDS
@@ -19,10 +20,10 @@ def lower(
     model: onnx.ModelProto, backend: str, contract: Contract | None, candidates: int = MOST_CANDIDATES
 ) -> onnx.ModelProto:
     """Finish a float or Q/DQ graph for a back end. With no contract, outputs stay whole."""
+    if backend in ("openvino", "onnxruntime") and contract:
+        model = defer_head(model, contract)
     if backend == "onnxruntime":
-        return mish_by_sigmoid(model)
-    if backend == "openvino" and contract:
-        return defer_head(model, contract)
+        return mish_by_sigmoid(group_stem_pixels(model))
     if not is_tensorrt(backend):
         return model
     if contract and not isinstance(contract.output, RegionOutput):

@@ -16,6 +16,8 @@ from edgedet.export.cheap_activations import costly_activations
 from edgedet.export.deferral import defer_head
 from edgedet.export.drift import with_raised_logits
 from edgedet.export.graph import INPUT, Graph
+from edgedet.export.grouped_stem import group_stem_pixels
+from edgedet.export.lowering import lower
 from edgedet.export.placement import RULES
 from edgedet.export.quantize import quantize, weight_scales
 from edgedet.export.rounding import CompensatedRounding
@@ -48,8 +50,8 @@ def network(*gate):
     return graph.to_model()
 
 
-def pipeline(model):
-    return Pipeline(load_backend("openvino", model.SerializeToString()), CONTRACT)
+def pipeline(model, backend="openvino"):
+    return Pipeline(load_backend(backend, model.SerializeToString()), CONTRACT)
 
 
 def logits(model, path):
@@ -133,12 +135,13 @@ def test_rounding_copes_with_an_input_that_hardly_varies(spread):
     assert np.abs(rounding(steps, False) - steps).max() < 3
 
 
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
 @pytest.mark.parametrize("score", [0.001, 0.3, 1.0])
-def test_a_deferred_head_gives_the_whole_heads_candidates(score, paths):
+def test_a_deferred_head_gives_the_whole_heads_candidates(backend, score, paths):
     model = network("Sigmoid")
-    whole = quantize(model, calibrate(model, CONTRACT, paths[:4], CalibrationProfile(name="t")), RULES["openvino"])
+    whole = quantize(model, calibrate(model, CONTRACT, paths[:4], CalibrationProfile(name="t")), RULES[backend])
     found = []
-    for runner in (pipeline(whole), pipeline(defer_head(whole, CONTRACT))):
+    for runner in (pipeline(whole, backend), pipeline(lower(whole, backend, CONTRACT), backend)):
         runner.prepare([read_image(paths[5])])
         outputs = runner.backend.run()
         candidates = runner.decode([output[0] for output in outputs], score)
@@ -150,3 +153,24 @@ def test_a_deferred_head_gives_the_whole_heads_candidates(score, paths):
 def test_a_head_in_float_is_not_deferred():
     model = network("Sigmoid")
     assert defer_head(model, CONTRACT) is model
+
+
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu"])
+@pytest.mark.parametrize(("side", "padding"), [(3, 1), (4, 1), (6, 2), (7, 3)])
+def test_a_stem_of_grouped_pixels_gives_the_same_integers(side, padding, activation, paths):
+    contract = CONTRACT.model_copy(update={"input": InputSpec(height=64, width=96, batch=2)})
+    pixels = helper.make_tensor_value_info(INPUT, onnx.TensorProto.UINT8, contract.input.shape)
+    graph, random = Graph(helper.make_model(helper.make_graph([], "test", [pixels], []))), np.random.default_rng(0)
+    step = graph.steps("net")
+    x = step("Transpose", step("Cast", INPUT, to=onnx.TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    x = step("Conv", x, random.normal(size=(16, 3, side, side)), np.ones(16), strides=[2, 2], pads=[padding] * 4)
+    graph.outputs = [step("Conv", step(activation, x), random.normal(size=(4, 16, 1, 1)))]
+    model = graph.to_model()
+    record = calibrate(model, contract, paths[:4], CalibrationProfile(name="t"))
+    plain = quantize(model, record, RULES["onnxruntime"])
+    grouped = group_stem_pixels(plain)
+    assert (2, 12, 64, 24) in Graph(grouped).shapes.values() and group_stem_pixels(model) is model
+
+    before, after = (load_backend("onnxruntime", each.SerializeToString()) for each in (plain, grouped))
+    before.input[:] = after.input[:] = random.integers(256, size=contract.input.shape)
+    assert before.run()[0].std() > 1 and np.array_equal(before.run()[0], after.run()[0])
