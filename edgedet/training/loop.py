@@ -30,6 +30,7 @@ from edgedet.training.schedule import Schedule
 
 BEST = "best.safetensors"
 STATE = "resume.safetensors"
+_NOISE = 15.0  # points of mAP over the root of the tuning images: about twice what luck puts between two epochs
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,8 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
         accuracy = score(torch_pipeline(averaged, *size, min(4, len(run.tuning)), run.spec.tile), run.tuning)
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
-        if _best_epoch(history) == epoch:
+        # Later epochs have the lower rate, and are better than a small split can show. A lucky early one must not win.
+        if _best_epoch(history, _NOISE / math.sqrt(len(run.tuning))) == epoch:
             averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(run.folder / BEST)
     row["seconds"] = time.perf_counter() - started
     log_epoch(run.folder, history)
@@ -123,10 +125,11 @@ def _finish_epoch(run: Run, learner: Learner, schedule: Schedule, history: Histo
     note(f"{line}, {row['seconds']:.0f} s, {timedelta(seconds=round(left))} left")
 
 
-def _best_epoch(history: History) -> int:
-    """The latest of the best, so that a run with nothing to score keeps its last epoch."""
-    scored = [(row["tuning/map"], int(row["epoch"])) for row in history if "tuning/map" in row]
-    return max(scored)[1] if scored else len(history)
+def _best_epoch(history: History, slack: float = 0.0) -> int:
+    """The latest within `slack` of the best, so that a run with nothing to score keeps its last epoch."""
+    scores = {int(row["epoch"]): row["tuning/map"] for row in history if "tuning/map" in row}
+    least = max(scores.values(), default=0) - slack
+    return max((epoch for epoch, points in scores.items() if points >= least), default=len(history))
 
 
 def _stalled(history: History, schedule: Schedule) -> bool:

@@ -75,11 +75,11 @@ def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, command, t
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
 
 
-def test_training_stops_early_and_keeps_the_best_epoch(cli, command, tmp_path, monkeypatch):
-    score, figures = loop.score, iter([1.0, 5.0, 4.0, 3.0, 9.0])
+def test_training_stops_early_and_keeps_the_last_epoch_within_noise_of_the_best(cli, command, tmp_path, monkeypatch):
+    score, figures = loop.score, iter([10.0, 50.0, 48.0, 30.0, 90.0])
     monkeypatch.setattr(loop, "score", lambda *given: score(*given).model_copy(update={"map": next(figures)}))
     result = cli(*command, "--set", "train={epochs: 9, patience: 2}", "--out", tmp_path, "--json").json
-    assert (result["epochs"], len(log(tmp_path))) == (2, 4)
+    assert (result["epochs"], len(log(tmp_path))) == (3, 4)
 
 
 def test_two_processes_train_as_one_that_accumulates(cli, command, tmp_path):
