@@ -171,5 +171,5 @@ class TestCheckpoints:
 
     def test_a_newer_format_is_refused(self, trained, tmp_path):
         save_tensors(tmp_path / "new.safetensors", read_tensors(trained)[0], '{"format_version": 3, "imgsz": 96}')
-        with pytest.raises(EdgedetError, match=r"format version 2.*upgrade edgedet"):
+        with pytest.raises(EdgedetError, match=r"format version 3.*upgrade edgedet"):
             load_model(tmp_path / "new.safetensors")
