@@ -21,8 +21,7 @@ ablation:
     train: {augment: {mosaic: 4}}
   st-yolov5: {}
   no-shortcut: {model: {p2_shortcut: false}}
-  dealt-anchors: {model: {anchors: kmeans}}
-  per-level-anchors: {model: {anchors: per-level}}
+  fitted-anchors: {model: {anchors: kmeans}}
   giou: {train: {box_loss: giou}}
   diou: {train: {box_loss: diou}}
   eiou: {train: {box_loss: eiou}}

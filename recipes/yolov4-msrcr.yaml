@@ -1,7 +1,7 @@
 # edgedet build yolov4-msrcr --data data.yaml --out runs/yolov4-msrcr
 base: yolov4
 description: YOLOv4 with a stride-4 level and MSRCR, for dim traffic signs
-model: {p2: true, bottom_up: false, anchors: per-level, enhance: msrcr}
+model: {p2: true, bottom_up: false, anchors: kmeans, enhance: msrcr}
 train:
   box_loss: diou
   augment: {mirror: false}  # a mirrored sign can be another sign
@@ -13,6 +13,6 @@ ablation:
     model: {p2: false, bottom_up: true, anchors: default}
     train: {box_loss: ciou}
   no-msrcr: {model: {enhance: none}}
-  dealt-anchors: {model: {anchors: kmeans}}
+  default-anchors: {model: {anchors: default}}
   bottom-up: {model: {bottom_up: true}}
   yolov4-msrcr: {}

@@ -77,9 +77,9 @@ class ModelSpec(Schema):
     """Run the `context` block on only half of the channels."""
     bottom_up: bool = True
     """PANet's bottom-up path."""
-    anchors: Literal["default", "auto", "kmeans", "per-level"] | Anchors = "default"
-    """`kmeans` clusters the training boxes, and `auto` does so only if the default anchors reach under 98% of them.
-    `per-level` clusters each level's own boxes. Or give [width, height] pairs for each level, finest first."""
+    anchors: Literal["default", "auto", "kmeans"] | Anchors = "default"
+    """`kmeans` fits each level's anchors to the training boxes, and `auto` does so only if the default anchors reach
+    under 98% of them. Or give [width, height] pairs for each level, finest first."""
     backbone: Literal["resnet50", "resnet18", "vgg16"] = "resnet50"
     """The classifier that the detector is built on."""
     fpn: bool = True

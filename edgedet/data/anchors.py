@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgedet.core import boxes
-from edgedet.core.errors import EdgedetError
 from edgedet.core.recipe import Anchors
 from edgedet.data.dataset import Sample
 
@@ -45,25 +44,11 @@ def centred_iou(sizes: np.ndarray, others: np.ndarray) -> np.ndarray:
     return boxes.iou(np.pad(sizes, ((0, 0), (2, 0))), np.pad(others, ((0, 0), (2, 0))))
 
 
-def cluster_anchors(sizes: np.ndarray, per_level: Sequence[int], seed: int = 0) -> Anchors:
-    """Anchors sorted by area and dealt to the levels, finest first."""
-    random = np.random.default_rng(seed)
-    sizes = random.permutation(np.maximum(sizes, _LEAST_SIDE))[:_MOST_BOXES]
-    count = sum(per_level)
-    if len(np.unique(sizes, axis=0)) < count:
-        raise EdgedetError(f"too few box sizes to fit {count} anchors: add images, or set model.anchors=default")
-    tries = [_kmeans(sizes, count, random) for _ in range(_RESTARTS)]
-    best = max(tries, key=lambda centres: centred_iou(sizes, centres).max(axis=1).mean())
-    ordered = best[np.argsort(best.prod(axis=1))].astype(float).round(1)
-    levels = np.split(ordered, np.cumsum(per_level)[:-1])
-    return [[(width, height) for width, height in level.tolist()] for level in levels]
-
-
-def cluster_each_level(sizes: np.ndarray, anchors: Anchors) -> Anchors:
+def fit_anchors(sizes: np.ndarray, anchors: Anchors) -> Anchors:
     """Each level's anchors, fitted to the boxes that are nearest to its given ones. With too few, it keeps those.
 
-    `cluster_anchors` spreads the data's sizes over all levels, whatever their strides. If all objects are small, the
-    coarse levels then get small anchors, and are taught boxes that they cannot place well.
+    The usual way clusters all boxes together and deals the anchors out by area, whatever the levels' strides. If all
+    objects are small, the coarse levels then get small anchors, and are taught boxes that they cannot place well.
     """
     level_of_anchor = np.repeat(np.arange(len(anchors)), [len(level) for level in anchors])
     level_of_box = level_of_anchor[centred_iou(sizes, np.concatenate(anchors)).argmax(axis=1)]
@@ -71,8 +56,18 @@ def cluster_each_level(sizes: np.ndarray, anchors: Anchors) -> Anchors:
     for index, given in enumerate(anchors):
         own_sizes = np.maximum(sizes[level_of_box == index], _LEAST_SIDE)
         is_enough = len(np.unique(own_sizes, axis=0)) >= _LEAST_SIZES_PER_ANCHOR * len(given)
-        fitted.append(cluster_anchors(own_sizes, [len(given)])[0] if is_enough else list(given))
+        fitted.append(_cluster(own_sizes, len(given)) if is_enough else list(given))
     return fitted
+
+
+def _cluster(sizes: np.ndarray, count: int) -> list[tuple[float, float]]:
+    """The centres of the best of several tries, smallest first."""
+    random = np.random.default_rng(0)
+    sizes = random.permutation(sizes)[:_MOST_BOXES]
+    tries = [_kmeans(sizes, count, random) for _ in range(_RESTARTS)]
+    best = max(tries, key=lambda centres: centred_iou(sizes, centres).max(axis=1).mean())
+    ordered = best[np.argsort(best.prod(axis=1))].astype(float).round(1)
+    return [(width, height) for width, height in ordered.tolist()]
 
 
 def _kmeans(sizes: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

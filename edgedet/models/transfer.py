@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from edgedet.core.contract import Origin
 from edgedet.core.errors import EdgedetError, abridged, parameter
 from edgedet.core.recipe import FAMILIES, Anchors, ModelSpec, Recipe, TrainSpec
-from edgedet.data.anchors import ENOUGH_REACHABLE, box_sizes, cluster_anchors, cluster_each_level, reachable_share
+from edgedet.data.anchors import ENOUGH_REACHABLE, box_sizes, fit_anchors, reachable_share
 from edgedet.data.dataset import Sample
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo
 from edgedet.models.families.table import build_network, network_class
@@ -49,7 +50,7 @@ def start_checkpoint(
         return _from_pruned(recipe, class_names, samples, source.model, source.name)
 
     spec = recipe.model
-    if spec.anchors in ("auto", "kmeans", "per-level"):
+    if spec.anchors in ("auto", "kmeans"):
         default_anchors = network_class(spec.family).default_anchors(spec)
         spec = spec.model_copy(update={"anchors": _fitted_anchors(default_anchors, spec, recipe.train, samples)})
     if source and source.model and source.model.info.model.family == spec.family:
@@ -131,17 +132,29 @@ def _anchors_of_pruned(network: Any, wanted: ModelSpec, train: TrainSpec, sample
     return [by_stride.get(level.stride, level.anchors) for level in network.all_levels]
 
 
+def fits_anchors(recipe: Recipe, samples: Sequence[Sample]) -> bool:
+    """Whether training on these images starts by replacing the family's default anchors."""
+    spec = recipe.model
+    if spec.anchors not in ("auto", "kmeans"):
+        return False
+    sizes = box_sizes(samples, recipe.train.imgsz, recipe.train.tile)
+    return _need_fitting(network_class(spec.family).default_anchors(spec), spec, sizes)
+
+
 def _fitted_anchors(anchors: Anchors, spec: ModelSpec, train: TrainSpec, samples: Sequence[Sample]) -> Anchors:
-    """`kmeans` and `per-level` always fit anchors to the data; `auto` does so only when the given ones miss boxes."""
     sizes = box_sizes(samples, train.imgsz, train.tile)
-    if spec.anchors == "per-level":
-        fitted = cluster_each_level(sizes, anchors)
-    elif spec.anchors == "kmeans" or (len(sizes) and reachable_share(sizes, anchors) < ENOUGH_REACHABLE):
-        fitted = cluster_anchors(sizes, [len(level) for level in anchors])
-    else:
+    if not _need_fitting(anchors, spec, sizes):
         return anchors
+    fitted = fit_anchors(sizes, anchors)
     logger.info(f"Anchors fitted to the data: {fitted}")
     return fitted
+
+
+def _need_fitting(anchors: Anchors, spec: ModelSpec, sizes: np.ndarray) -> bool:
+    """`kmeans` always fits anchors to the boxes' `sizes`; `auto` does so only when the given ones miss some."""
+    if not len(sizes):
+        return False
+    return spec.anchors == "kmeans" or reachable_share(sizes, anchors) < ENOUGH_REACHABLE
 
 
 def _class_ids(class_names: list[str], source_names: list[str]) -> list[int | None]:

@@ -14,7 +14,7 @@ from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.frames import pixel_range_of
 from edgedet.data.splits import tuning_split
 from edgedet.models.checkpoint import Checkpoint
-from edgedet.models.transfer import start_checkpoint, with_pruned_size
+from edgedet.models.transfer import fits_anchors, start_checkpoint, with_pruned_size
 from edgedet.models.weights.sources import locate_weights
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import TrainingRun, fit
@@ -54,14 +54,17 @@ def train_inputs(recipe: Recipe, dataset: Dataset) -> Inputs:
     """All that decides a training run's result. How the images are loaded does not."""
     weights = _weights(recipe)
     pixel_range = pixel_range_of(dataset.split("train"))
+    recipe = with_pruned_size(recipe, weights)
+    fitting, _ = tuning_split(dataset.split("train"))
     return {
         "model": recipe.model,
-        "schedule": with_pruned_size(recipe, weights).train.model_copy(update={"workers": None, "cache": None}),
+        "schedule": recipe.train.model_copy(update={"workers": None, "cache": None}),
         "weights": sha256(weights) if weights else None,
         "data": dataset_digest(dataset),
         "pixel_range": list(pixel_range) if pixel_range else None,
         "revision": REVISIONS["train"],
         "p2_revision": REVISIONS["train_p2"] if recipe.model.p2 else None,
+        "anchors_revision": REVISIONS["train_anchors"] if fits_anchors(recipe, fitting) else None,
     }
 
 

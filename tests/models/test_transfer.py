@@ -1,16 +1,18 @@
 """What training takes from its starting weights."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 
 from edgedet import EdgedetError
 from edgedet.core.recipe import load_recipe
+from edgedet.data.anchors import COCO_ANCHORS
 from edgedet.models.checkpoint import Checkpoint, read_checkpoint
 from edgedet.models.loading import load_model
 from edgedet.models.surgery import layer_widths, replace_layers
-from edgedet.models.transfer import start_checkpoint
+from edgedet.models.transfer import fits_anchors, start_checkpoint
 from edgedet.pruning.dependencies import ChannelGroups
 from edgedet.pruning.levels import without_a_level
 
@@ -30,6 +32,14 @@ def test_boxes_and_classes_of_the_same_name_carry_over(real_data, tmp_path):
     torch.testing.assert_close(after[::2], before[::2])
     torch.testing.assert_close([level[..., 1] for level in after[1::2]], [level[..., 2] for level in before[1::2]])
     assert all(level[..., 0].sigmoid().mean() < 0.05 for level in after[1::2]) and not started.is_pruned
+
+
+@pytest.mark.parametrize(("anchors", "imgsz"), [("kmeans", 96), ("auto", 64)])
+def test_fitted_anchors_leave_the_coarsest_level_alone_where_all_objects_are_small(dataset, anchors, imgsz):
+    samples = [replace(sample, xyxy=sample.xyxy / 5) for sample in dataset.split("train")]
+    recipe = load_recipe("yolov5n", [*NARROW, f"model.anchors={anchors}", f"train.imgsz={imgsz}"])
+    fine, *_, coarse = start_checkpoint(recipe, dataset.class_names, samples, None).info.model.anchors
+    assert fits_anchors(recipe, samples) and fine != COCO_ANCHORS[0] and coarse == COCO_ANCHORS[-1]
 
 
 def test_the_papers_switches_keep_every_pretrained_layer_and_can_be_pruned(real_data):
