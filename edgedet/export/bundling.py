@@ -15,7 +15,6 @@ from edgedet.core.errors import BudgetMissedError, EdgedetError, counted, parame
 from edgedet.core.media.images import read_image
 from edgedet.core.target import Precision, Target
 from edgedet.data.dataset import Sample
-from edgedet.export.graph import Graph
 from edgedet.export.planning import plan_variants
 from edgedet.export.quantization.calibrator import Calibrator, Retrain
 from edgedet.export.quantization.placement import integer_share
@@ -111,9 +110,7 @@ def write_bundle(
     summary = None
     if stages:
         validation = Validation(draft, writer.artifacts, samples=images.validation, stages=stages)
-        variants = [validation.judged(variant) for variant in variants]
-        if not options.may_veto:
-            variants = [variant.model_copy(update={"vetoed": False}) for variant in variants]
+        variants = [validation.judged(variant, options.may_veto) for variant in variants]
         variants.sort(key=lambda variant: variant.vetoed)
         notes += [validation.veto_note(variant) for variant in variants if variant.vetoed]
         summary = validation.summary(variants, options.targets)
@@ -205,7 +202,7 @@ class _VariantWriter:
             return None
         if graph.change:
             self._notes.append(f"{variant.name} {graph.change}.")
-        share = integer_share(Graph(self._source.graph), lowering.rules, keep_float=graph.float_layers)
+        share = integer_share(self._calibrator.graph, lowering.rules, keep_float=graph.float_layers)
         if graph.float_layers:
             kept = counted(len(graph.float_layers), "layer")
             self._notes.append(

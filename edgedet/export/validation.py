@@ -60,13 +60,13 @@ class Validation:
         for variant in filter(_is_float_graph, manifest.variants):
             self._results[variant.name] = self._parity.judge_stage(Stage.FLOAT)
 
-    def judged(self, variant: Variant) -> Variant:
+    def judged(self, variant: Variant, may_veto: bool) -> Variant:
         """With its verdict. A drop that is over the budget as measured vetoes it, even short of proof.
 
         Otherwise a bundle would deploy a graph that its own export, and every bench, reports as over the budget.
         """
         evidence = self._results[variant.name].evidence
-        vetoed = evidence.measured_within is False
+        vetoed = may_veto and evidence.measured_within is False
         return variant.model_copy(
             update={"verdict": evidence.verdict, "validation_drop": evidence.drop, "vetoed": vetoed}
         )

@@ -16,6 +16,7 @@ from edgedet.core.media.images import write_image
 from edgedet.training.loader import Batch
 
 History = list[dict[str, float]]
+LOG = "log.csv"
 
 
 def log_epoch(folder: Path, history: History) -> None:
@@ -24,10 +25,15 @@ def log_epoch(folder: Path, history: History) -> None:
     writer = csv.DictWriter(text, _columns(history), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: f"{value:.6g}" for key, value in row.items()} for row in history)
-    write_text(folder / "log.csv", text.getvalue())
+    write_text(folder / LOG, text.getvalue())
     with SummaryWriter(str(folder / "tensorboard")) as events:
         for key, value in history[-1].items():
             events.add_scalar(key, value, int(history[-1]["epoch"]))
+
+
+def read_log(folder: Path) -> History:
+    with (folder / LOG).open(encoding="utf-8-sig", newline="") as file:
+        return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
 
 
 def _columns(history: History) -> list[str]:

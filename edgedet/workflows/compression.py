@@ -1,6 +1,5 @@
 """The stages of `build` between training and the choice of a model: pruning to one goal after another."""
 
-import csv
 import logging
 import time
 from contextlib import closing
@@ -23,6 +22,7 @@ from edgedet.pruning.planning import Attempt, TrainingEffort, fine_tuning_epochs
 from edgedet.pruning.search import Search
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import TrainingRun, fit
+from edgedet.training.records import LOG, read_log
 from edgedet.workflows.model_choice import Candidate, ModelChooser
 from edgedet.workflows.prune import PruneJob, is_cut, prune, prune_inputs
 from edgedet.workflows.shared.results import PruneResult, TrainResult
@@ -172,13 +172,12 @@ def train_on(
 
 def _training_effort(stage: Path) -> TrainingEffort:
     """From the train stage's log, which counts the epochs before any interruption too."""
-    log = stage / "log.csv"
+    log = stage / LOG
     if not log.is_file():
         raise EdgedetError(f"{log} is gone, and the build needs it: restore it, or delete {stage} to train again")
-    with log.open(encoding="utf-8-sig", newline="") as file:
-        epochs = list(csv.DictReader(file))
+    epochs = read_log(stage)
     return TrainingEffort(
-        seconds=sum(float(epoch["seconds"]) for epoch in epochs),
+        seconds=sum(epoch["seconds"] for epoch in epochs),
         epochs=len(epochs),
-        tuning_map50=max(float(epoch.get("tuning/map50") or 0) for epoch in epochs),
+        tuning_map50=max(epoch.get("tuning/map50", 0) for epoch in epochs),
     )

@@ -89,11 +89,11 @@ class Calibrator:
         """`tile` is for a model that will run on tiles of the images, and not only on whole ones."""
         self._tile = tile
         self._model = model
-        self._graph = Graph(model)
+        self.graph = Graph(model)
         self._has_scores = bool(contract.output.score_channels(len(contract.class_names)))  # as logits, to correct
         self._contract = contract
         self._images = _calibration_images(images, profile.images, contract.input.pixel_range)
-        self._kept_float = _matching_layers(self._graph, profile)
+        self._kept_float = _matching_layers(self.graph, profile)
         tensors = calibrated_tensors(model)
         self._cache_key = fingerprint(
             __version__,
@@ -114,7 +114,7 @@ class Calibrator:
     def sensitivity(self) -> dict[str, float]:
         """Of every layer, the worst first."""
         if not self.record.sensitivity:
-            measured = self._measure_layers([node.name for node in weighted_layers(self._graph)])
+            measured = self._measure_layers([node.name for node in weighted_layers(self.graph)])
             self._keep(self.record.model_copy(update={"sensitivity": measured}))
         return self.record.sensitivity
 
@@ -186,7 +186,7 @@ class Calibrator:
             return self._kept_float
         record = self.record.model_copy(update={"ranges": self.record.tight_ranges or self.record.ranges})
         grids = layer_grids(self._model, record, lowering.rules, keep_float=self._kept_float)
-        return self._kept_float + wide_layers(self._graph, grids, most_share=record.profile.float_share)
+        return self._kept_float + wide_layers(self.graph, grids, most_share=record.profile.float_share)
 
     def _worst_layers(self, plan: _Plan) -> Iterator[list[str]]:
         """Ever more of the plan's most sensitive integer layers.
@@ -196,7 +196,7 @@ class Calibrator:
         grids = layer_grids(self._model, plan.record, plan.lowering.rules, keep_float=plan.float_layers)
         for count in _FALLBACK_STEPS:
             if count <= _MOST_OF_SUSPECTS:
-                suspects = widest_first(self._graph, grids)[:_SUSPECTS]
+                suspects = widest_first(self.graph, grids)[:_SUSPECTS]
                 ranked = self._measure_layers(suspects)
             else:
                 ranked = self.sensitivity()
