@@ -156,6 +156,12 @@ def test_code_is_compiled_once_with_a_line_that_says_so(real_bundle, compilation
     assert len(compilations) == caplog.text.count("Compiling the model for this processor") == 1
 
 
+def test_a_model_that_is_only_timed_is_compiled_without_that_line(real_bundle, compilations, caplog):
+    with cache.scratch():
+        Detector(real_bundle).close()
+    assert len(compilations) == 1 and "Compiling" not in caplog.text
+
+
 @pytest.mark.parametrize("fault", ["damaged", "foreign"])
 def test_a_bad_cache_entry_is_compiled_again(fault, real_bundle, street, expected, compilations):
     Detector(real_bundle).close()

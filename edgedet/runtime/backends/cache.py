@@ -100,7 +100,7 @@ def build_lock(kind: str) -> Iterator[None]:
 @contextmanager
 def scratch() -> Iterator[None]:
     """Use an empty cache that is deleted afterwards, for models that are timed once and thrown away."""
-    if _SCRATCH in os.environ:
+    if is_scratch():
         yield
         return
     with temporary_folder() as folder:
@@ -109,6 +109,10 @@ def scratch() -> Iterator[None]:
             yield
         finally:
             del os.environ[_SCRATCH]
+
+
+def is_scratch() -> bool:
+    return _SCRATCH in os.environ
 
 
 def root() -> Path:

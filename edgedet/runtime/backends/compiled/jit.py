@@ -82,7 +82,8 @@ def _cached_object(kernels: tuple[Kernel, ...], isa: type[InstructionSet]) -> by
     )
 
     def build() -> bytes:
-        logger.warning("Compiling the model for this processor. This takes a few seconds, once.")
+        if not cache.is_scratch():  # there it is one step of a measurement, which is announced already
+            logger.warning("Compiling the model for this processor. This takes a few seconds, once.")
         return key.encode() + _compile(kernels, isa)
 
     entry = cache.get_or_build(_CACHE_KIND, key, build)
