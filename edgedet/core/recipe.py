@@ -158,8 +158,8 @@ class TrainSpec(Schema):
     """Images in each pass, over all processes. Default: 16, or 8 below 400 images, or 4 below 32."""
     effective_batch: PositiveInt | None = None
     """Images in each update, reached by accumulating gradients. Default: `batch`."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """SGD has Nesterov momentum."""
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    """SGD has Nesterov momentum. `muon` learns faster from scratch, and leaves the outermost layers to AdamW."""
     lr: PositiveFloat = 0.001
     """The learning rate at its peak."""
     final_lr: Fraction = 0.01
@@ -167,7 +167,7 @@ class TrainSpec(Schema):
     decay: Literal["linear", "cosine"] = "linear"
     """How the learning rate falls."""
     momentum: float = Field(default=0.9, gt=0, lt=1)
-    """SGD's momentum, or AdamW's first beta."""
+    """The momentum of SGD and Muon, and AdamW's first beta."""
     weight_decay: NonNegativeFloat = 0.05
     """The optimiser's weight decay."""
     warmup_epochs: NonNegativeFloat | None = None

@@ -31,9 +31,12 @@ def spec_for(model: Checkpoint, source: Checkpoint, spec: TrainSpec) -> TrainSpe
     """The source's `fine_tuning_spec`, for a model that was pruned from it: its images shrink as its input did."""
     steps = max(2, round(spec.imgsz * model.info.imgsz / source.info.imgsz / SIZE_STEP))
     size = model.info.imgsz, model.info.imgsz
-    is_deeply_cut = gflops(model.network, size) < _DEEP_CUT * gflops(source.network, size)
-    rate = spec.lr * _DEEP_CUT_RATE / _RATE if is_deeply_cut else spec.lr
-    return spec.model_copy(update={"imgsz": steps * SIZE_STEP, "lr": rate})
+    resized = spec.model_copy(update={"imgsz": steps * SIZE_STEP})
+    if gflops(model.network, size) >= _DEEP_CUT * gflops(source.network, size):
+        return resized
+    # Muon wins back more of a deep cut than AdamW, and takes the same rate. SGD's rate would be far too high for it.
+    optimizer = "sgd" if spec.optimizer == "sgd" else "muon"
+    return resized.model_copy(update={"lr": spec.lr * _DEEP_CUT_RATE / _RATE, "optimizer": optimizer})
 
 
 def has_same_layers(model: Checkpoint, source: Checkpoint) -> bool:

@@ -14,6 +14,7 @@ from edgedet.training.hardware import Hardware
 from edgedet.training.loader import Batch
 from edgedet.training.losses.distillation import Distilled
 from edgedet.training.losses.table import make_loss
+from edgedet.training.optimizers import make_optimizers
 
 _MOST_GRADIENT_NORM = 10.0
 
@@ -24,7 +25,7 @@ class Trainer:
         self._network = network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._half = hardware.half_precision if spec.amp else None
         self._scaler = torch.GradScaler(self._device.type, enabled=self._half == torch.float16)
-        self._optimizer = _make_optimizer(network, spec)
+        self._optimizers = make_optimizers(network, spec, self._half)
         head_loss = make_loss(network, spec).train()
         self._loss: nn.Module = head_loss
         if teacher is not None:
@@ -45,13 +46,15 @@ class Trainer:
                 total = torch.stack(list(losses.values())).sum()
                 self._scaler.scale(total / len(batches)).backward()
             means = {name: means.get(name, 0) + loss.detach() / len(batches) for name, loss in losses.items()}
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
-        self._scaler.unscale_(self._optimizer)
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self._network.parameters(), _MOST_GRADIENT_NORM, foreach=True)
-        self._scaler.step(self._optimizer)
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = learning_rate
+            self._scaler.step(optimizer)
         self._scaler.update()
-        self._optimizer.zero_grad()
+        self._network.zero_grad()
         self.ema.update(step)
         return means
 
@@ -64,8 +67,8 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         tensors = {f"network/{key}": value for key, value in self._network.state_dict().items()}
         tensors |= {f"ema/{key}": value for key, value in self.ema.network.state_dict().items()}
-        for index, moments in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{key}": value for key, value in moments.items()}
+        for index, (parameter, optimizer) in enumerate(self._optimized_parameters()):
+            tensors |= {f"optimizer/{index}/{key}": value for key, value in optimizer.state[parameter].items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -74,24 +77,18 @@ class Trainer:
 
         self._network.load_state_dict(under("network/"))
         self.ema.network.load_state_dict(under("ema/"))
-        parameters = [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
-        # Fused optimisers need each moment laid out in memory as its parameter is.
-        moments = {
-            index: {
-                key: torch.empty_like(parameter).copy_(value) if value.ndim else value
+        for index, (parameter, optimizer) in enumerate(self._optimized_parameters()):
+            # Fused optimisers need each moment laid out in memory as its parameter is, and on its device.
+            optimizer.state[parameter] = {
+                key: torch.empty_like(parameter).copy_(value) if value.ndim else value.to(parameter.device)
                 for key, value in under(f"optimizer/{index}/").items()
             }
-            for index, parameter in enumerate(parameters)
-        }
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
-
-def _make_optimizer(network: Network, spec: TrainSpec) -> torch.optim.Optimizer:
-    """Biases and batch-norm scales are not decayed."""
-    groups = [
-        {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": spec.weight_decay},
-        {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    if spec.optimizer == "sgd":
-        return torch.optim.SGD(groups, spec.lr, spec.momentum, nesterov=True, foreach=True)
-    return torch.optim.AdamW(groups, spec.lr, (spec.momentum, 0.999), fused=True)
+    def _optimized_parameters(self) -> list[tuple[Tensor, torch.optim.Optimizer]]:
+        """In the order by which a saved state numbers them."""
+        return [
+            (parameter, optimizer)
+            for optimizer in self._optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        ]

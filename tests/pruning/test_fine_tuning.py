@@ -15,15 +15,15 @@ def model(width, imgsz=128, replaced=None):
 
 
 @pytest.mark.parametrize(
-    ("changes", "rate", "imgsz", "is_taught"),
+    ("changes", "rate", "optimizer", "imgsz", "is_taught"),
     [
-        ({"width": 0.25, "imgsz": 64}, 0.0004, 64, False),
-        ({"width": 0.25, "replaced": {"stem.conv": "cropped"}}, 0.0004, 128, True),
-        ({"width": 0.125}, 0.0012, 128, True),
+        ({"width": 0.25, "imgsz": 64}, 0.0004, "adamw", 64, False),
+        ({"width": 0.25, "replaced": {"stem.conv": "cropped"}}, 0.0004, "adamw", 128, True),
+        ({"width": 0.125}, 0.0012, "muon", 128, True),
     ],
 )
-def test_only_deep_cuts_get_a_high_rate_and_only_cuts_a_teacher(changes, rate, imgsz, is_taught):
+def test_only_deep_cuts_get_a_high_rate_and_only_cuts_a_teacher(changes, rate, optimizer, imgsz, is_taught):
     source, pruned = model(0.25), model(**changes)
     spec = spec_for(pruned, source, fine_tuning_spec(source, epochs=None, images=100))
-    assert (spec.lr, spec.imgsz) == (pytest.approx(rate), imgsz)
+    assert (spec.lr, spec.optimizer, spec.imgsz) == (pytest.approx(rate), optimizer, imgsz)
     assert (teacher_for(pruned, source) is source.network) == is_taught

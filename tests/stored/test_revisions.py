@@ -24,8 +24,9 @@ TRAINING_LOSSES = {
 PRUNING_LOSSES = {
     1: {"box": 2.301, "objectness": 0.917, "class": 0.764, "teacher_features": 0.0166, "teacher_outputs": 0},
     2: {"box": 5.124, "objectness": 0.976, "class": 1.526, "teacher_features": 0.0113, "teacher_outputs": 0},
+    3: {"box": 5.124, "objectness": 0.976, "class": 1.526, "teacher_features": 0.0148, "teacher_outputs": 0},
 }
-PRUNED_PARAMETERS = {1: 67_528, 2: 194_152}
+PRUNED_PARAMETERS = {1: 67_528, 2: 194_152, 3: 194_152}
 
 
 def train(family, out):

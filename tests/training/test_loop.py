@@ -44,8 +44,9 @@ def test_a_run_leaves_its_records(trained):
     assert [row["epoch"] for row in log(trained.parent)] == [str(epoch) for epoch in range(1, 17)]
 
 
-def test_a_killed_run_resumes_to_the_same_weights(cli, command, tmp_path):
-    longer = [*command, "--set", "train.epochs=10"]
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_killed_run_resumes_to_the_same_weights(cli, command, tmp_path, optimizer):
+    longer = [*command, "--set", "train.epochs=10", "--set", f"train.optimizer={optimizer}"]
     assert cli(*longer, "--out", tmp_path / "whole").status == 0
     with subprocess.Popen(
         [sys.executable, "-m", "edgedet", *longer, "--out", tmp_path / "killed"], stderr=subprocess.PIPE, text=True

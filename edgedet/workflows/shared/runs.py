@@ -28,7 +28,7 @@ Inputs = Mapping[str, Any]
 # when a change to its code makes its earlier results, or a half-finished run, wrong to go on with.
 # `tests/stored/test_revisions.py` notices such a change.
 # `train_p2` and `train_anchors` count the changes that concern only a stride-4 level, and only fitted anchors.
-REVISIONS = {"train": 1, "train_p2": 2, "train_anchors": 2, "prune": 2}
+REVISIONS = {"train": 1, "train_p2": 2, "train_anchors": 2, "prune": 3}
 
 # What release 0.2.0 wrote, which kept no list of it.
 _TRAINING_FILES = ("best.safetensors", "resume.safetensors", "log.csv", "curves.png", "batch.jpg", "predictions.jpg")
