@@ -9,7 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from edgedet.models.layers.fused_norm import can_fuse, normalise_and_activate
 from edgedet.models.layers.mish import MishFromSigmoid
+from edgedet.models.layers.norm_kernels import LEAKY_SLOPE
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Style:
 
 
 SILU = Style(nn.SiLU, 1e-3)  # not in place: its gradient needs its input, which PyTorch would then copy
-LEAKY = Style(partial(nn.LeakyReLU, 0.1, inplace=True), 1e-5)
+LEAKY = Style(partial(nn.LeakyReLU, LEAKY_SLOPE, inplace=True), 1e-5)
 MISH = Style(nn.Mish, 1e-5)
 LINEAR = Style(nn.Identity, SILU.eps)
 
@@ -60,7 +62,10 @@ class Conv(nn.Module):
         self.act = style.activation()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.bn(self.conv(x))
+        x = self.conv(x)
+        if can_fuse(x, self.bn, self.act):
+            return normalise_and_activate(x, self.bn, self.act)
+        x = self.bn(x)
         if isinstance(self.act, nn.Mish) and self.training and x.requires_grad and x.is_cpu:
             return MishFromSigmoid.apply(x)
         return self.act(x)

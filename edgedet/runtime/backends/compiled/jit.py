@@ -32,12 +32,18 @@ class NativeCode:
         """With `keep`, the object file goes into the cache, for the next process."""
         unique = tuple(dict.fromkeys(kernels))
         content = _cached_object(unique, type(isa)) if keep else _compile(unique, type(isa))
-        empty = llvm.parse_assembly(f'target triple = "{isa.triple}"')
-        self._engine = llvm.create_mcjit_compiler(empty, target_machine(isa))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(content))
-        self._engine.finalize_object()
+        self._engine = load_object(content, isa)
         self.scheduler = self._engine.get_function_address(ENTRY)
         self.kernels = {kernel: self._engine.get_function_address(_name(n)) for n, kernel in enumerate(unique)}
+
+
+def load_object(content: bytes, isa: InstructionSet) -> llvm.ExecutionEngine:
+    """An object file's functions stay in this process for as long as the result does."""
+    empty = llvm.parse_assembly(f'target triple = "{isa.triple}"')
+    engine = llvm.create_mcjit_compiler(empty, target_machine(isa))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(content))
+    engine.finalize_object()
+    return engine
 
 
 def target_machine(isa: InstructionSet) -> llvm.TargetMachine:
@@ -57,6 +63,10 @@ def generate_module(kernels: Sequence[Kernel], isa: InstructionSet) -> llvm.Modu
         operands = ((addresses + 8 * index).load(POINTER) for index in count())
         kernel.emit(code, isa, chain([scratch], operands) if kernel.scratch_bytes else operands, first, stop)
         code.finish()
+    return optimised(module, isa)
+
+
+def optimised(module: ir.Module, isa: InstructionSet) -> llvm.ModuleRef:
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     # The kernels are already unrolled and vectorised. All that is left is to put their variables in registers.
