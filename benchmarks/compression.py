@@ -67,6 +67,7 @@ DATASETS = {
 }
 MODELS = ("yolov5n", "yolo11n")
 TARGET = timing.only_runtime(load_target(THIS_MACHINE), "compiled")
+RACES = 5
 PEER_SCRIPT = "ultralytics_side.py"
 
 
@@ -127,8 +128,15 @@ def run_prune(cell, options):
 
     models = cell.read("models")
     if cell.read("ms").keys() != models.keys():
-        timings = timing.race([Bundle.open(cell.bundle(name)) for name in models], cell.dataset.split("val"), 2)
-        cell.write("ms", {name: each.total.p50 for name, each in zip(models, timings, strict=True)})
+        cell.write("ms", race_times(cell, list(models)))
+
+
+def race_times(cell, names):
+    """Milliseconds by model. Their ratios move by about 3% from one process to the next, so these are medians."""
+    bundles, frames = [Bundle.open(cell.bundle(name)) for name in names], cell.dataset.split("val")
+    times = np.array([[each.total.p50 for each in timing.race(bundles, frames, 0.5)] for _ in range(RACES)])
+    dense = times[:, [names.index("dense")]]
+    return dict(zip(names, (np.median(times / dense, axis=0) * np.median(dense)).tolist(), strict=True))
 
 
 def record(cell, name, checkpoint, **details):
