@@ -1,4 +1,4 @@
-"""The experiments behind docs/detectors.md, as named parts that are sized for a CPU.
+"""The experiments behind docs/detectors.md, as named parts that a GPU trains in minutes.
 
 papers.py train PART...     trains each variant with each seed
 papers.py compare PART...   also scores them, and prints each difference from the first variant with its interval
@@ -6,7 +6,7 @@ papers.py export PART...    also exports each variant's first seed, and prints e
 papers.py time PART...      races those bundles on every back end. Only this step needs an idle machine
 
 Finished runs and bundles are kept, and parts on the same data share them, so every step resumes and seeds can be
-added. With a GPU, `--full` drops the narrow models and short schedules for the recipes' own.
+added. `--full` drops the narrow models and short schedules for the recipes' own.
 """
 
 import argparse
@@ -24,7 +24,6 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.logging import log_to_stderr
 from edgedet.core.recipe import load_recipe
 from edgedet.data.formats.loading import load_dataset
-from edgedet.data.synthetic import write_scenes
 from edgedet.workflows.ablate import AblationJob, compare_variants, train_variants
 
 CLASSES = {"hardhat": ["head", "helmet"]}
@@ -35,63 +34,37 @@ class Part:
     data: str
     variants: list[str]  # RECIPE, or RECIPE:VARIANT from its `ablation` table. The first is the baseline
     figures: list[str]  # those that the claim is about, named before any run: METRIC, or METRIC:CLASS
-    small: list[str]  # the settings that make every variant alike cheap enough for a CPU
+    small: list[str]  # the settings that make every variant alike cheap
     seeds: int = 3
     split: str = "val"
     tile: int | None = None
-    scored_on: str | None = None  # other data than it was trained on
 
 
-NO_WEIGHTS = ["weights=none"]  # a narrow model fits no published file
-NARROW_DARKNET = [*NO_WEIGHTS, "model={width: 0.125, depth: 0.25}", "train={batch: 8, lr: 0.004, class_gain: 0.1}"]
-SIGNS = [*NARROW_DARKNET, "train={imgsz: 192, epochs: 30}"]
-SHAPES = [
-    *NARROW_DARKNET,
-    "train={imgsz: 96, epochs: 15, batch: 16, lr: 0.006, augment: {scale: 0.2, saturation: 0.2, brightness: 0.2}}",
+NARROW_DARKNET = [
+    "weights=none",  # a narrow model fits no published file
+    "model={width: 0.25, depth: 0.25}",
+    "train={optimizer: muon, batch: 16, lr: 0.003, class_gain: 0.1}",
 ]
-HATS = [*NARROW_DARKNET, "train={imgsz: 256, test_imgsz: 320, epochs: 12}"]
-AERIAL = ["train={epochs: 2, batch: 4, lr: 0.001, augment: {plain_tail: 0}}"]
-DRONES = ["train={imgsz: 416, epochs: 2, batch: 4, regions: 64}"]
+SIGNS = [*NARROW_DARKNET, "train.epochs=50"]
+HATS = [*NARROW_DARKNET, "train.epochs=20"]
+AERIAL = ["train.epochs=12"]
+DRONES = ["train={imgsz: 640, epochs: 4, batch: 8}"]
 
-V4 = ["yolov4-msrcr:yolov4", "yolov4-msrcr", "yolov4-msrcr:no-msrcr"]
-BY_SIZE = ["map50", "map50_small", "ar50_small", "map50_large", "ar50_large"]
+V4 = ["yolov4-msrcr:yolov4", "yolov4-msrcr:no-msrcr", "yolov4-msrcr"]
+IDEAS = [f"st-yolo11n:{idea}" for idea in ("carafe", "cbam", "focal-eiou", "mosaic-9")]
+BY_SIZE = [f"{metric}{size}" for size in ("", "_small", "_medium", "_large") for metric in ("map50", "ar50")]
 SMALL_OBJECTS = ["map50", "map", "map_small"]
 
 PARTS = {
-    "yolov4-shapes": Part("shapes", [*V4[:2], "yolov4-msrcr:dealt-anchors"], ["map", "map50"], SHAPES),
-    "yolov4": Part("road-signs", [*V4, "yolov4-msrcr:dealt-anchors"], ["map50", "map"], SIGNS),
+    "yolov4": Part("road-signs", V4, ["map50", "map"], SIGNS),
     "yolov4-dim": Part("dim-signs", V4, ["map50", "map"], SIGNS),
-    "yolov4-unseen-dim": Part("road-signs", V4, ["map50", "map"], SIGNS, scored_on="dim-signs"),
     "yolov3": Part(
-        "hardhat",
-        ["yolov3-cr:yolov3", "yolov3-cr:rfb-csp", "yolov3-cr:rfbs-csp", "yolov3-crs"],
-        ["map50", "map50:helmet", "map50:head"],
-        HATS,
-    ),
-    "faster-rcnn-neck": Part(
-        "sky",
-        ["faster-rcnn-uav:resnet50", "faster-rcnn-uav"],  # without and with the paper's neck
-        BY_SIZE,
-        [*DRONES, "model={backbone: resnet18, width: 0.25}", "weights=resnet18"],
+        "hardhat", ["yolov3-cr:yolov3", "yolov3-cr", "yolov3-crs"], ["map50", "map50:helmet", "map50:head"], HATS
     ),
     "faster-rcnn": Part("sky", ["faster-rcnn", "faster-rcnn-uav"], BY_SIZE, DRONES),
     "st-yolov5": Part("visdrone", ["yolov5n", "st-yolov5n:p2", "st-yolov5n"], SMALL_OBJECTS, AERIAL),
-    "st-yolov5-shortcut": Part("visdrone", ["st-yolov5n:no-shortcut", "st-yolov5n"], SMALL_OBJECTS, AERIAL),
-    "st-yolov5-anchors": Part(
-        "visdrone",
-        ["st-yolov5n", "st-yolov5n:dealt-anchors", "st-yolov5n:per-level-anchors"],
-        SMALL_OBJECTS,
-        AERIAL,
-        split="tuning",
-    ),
-    "st-yolo11n-choice": Part(
-        "visdrone",
-        ["st-yolo11n", *(f"st-yolo11n:{name}" for name in ("yolo11n", "carafe", "cbam", "focal-eiou", "mosaic-9"))],
-        SMALL_OBJECTS,
-        AERIAL,
-        split="tuning",
-    ),
-    "st-yolo11n": Part("visdrone", ["st-yolov5n", "st-yolo11n"], SMALL_OBJECTS, AERIAL),
+    "st-yolo11n-choice": Part("visdrone", ["st-yolo11n", "yolo11n", *IDEAS], SMALL_OBJECTS, AERIAL, split="tuning"),
+    "st-yolo11n": Part("visdrone", ["st-yolov5n", "yolo11n", "st-yolo11n"], SMALL_OBJECTS, AERIAL),
     "tiles": Part("visdrone", ["yolo11n", "yolo11n-tiled"], SMALL_OBJECTS, AERIAL, tile=640),
 }
 
@@ -103,11 +76,6 @@ def data_folder(name, options):
         return options.visdrone
     if name == "dim-signs":
         return write_dim_copy(DATA / "road-signs", options.work / "synthetic-dim-signs")
-    if name == "shapes":
-        description = options.work / "synthetic-shapes" / "data.yaml"
-        if not description.is_file():
-            write_scenes(description.parent, train=360, val=150, height=64, width=96, seed=1)
-        return description
     return DATA / name
 
 
@@ -144,8 +112,6 @@ def ablation_job(part, options):
 
 def compare(name, job, trained, options):
     part = PARTS[name]
-    if part.scored_on:
-        job = replace(job, dataset=dataset_at(data_folder(part.scored_on, options)))
     scores = compare_variants(job, trained)
     stored = [variant.model_dump(mode="json") for variant in scores]
     (options.work / f"{name}-{job.split}.json").write_text(json.dumps(stored, indent=1))

@@ -8,14 +8,16 @@ from edgedet.core.recipe import MOST_SPEEDUP, PruneSpec
 from edgedet.data.dataset import Sample
 from edgedet.metrics.evidence import TRUSTED_IMAGES, WORKING_MAP50, is_enough
 
-# Roughly what the first candidate costs: timing and exporting, the search, and for each epoch of fine-tuning one of
-# the dense model, one of the pruned model with its teacher, and a cheaper one at a smaller input alone.
+# Roughly what a candidate costs: timing and exporting, the search, and for each epoch of fine-tuning one of the pruned
+# model with its teacher, and a cheaper one at a smaller input alone. The dense model's further epochs come once.
 _FIXED_SECONDS = 50
 _SEARCH_IMAGES = 2000  # the search takes as long as training on this many
-_EPOCHS_PER_EPOCH = 2.8
+_EPOCHS_PER_EPOCH = 1.8
 _LEAST_EPOCH_SHARE = 0.1  # of training's epochs; with fewer, a pruned model does not recover
+_FAIR_EPOCH_SHARE = 0.25  # fine-tuning is shortened as far as this to leave time for a second candidate
 
 _LOSS_AT_TWICE_THE_SPEED = 4.0  # points of mAP, as a first guess. Loss grows about as the square of log(speed-up)
+_CAUTIOUS_SHARE = 0.25  # of the budget, which is aimed at where a rejected candidate can have no successor
 _LEAST_SPEEDUP = 1.15
 _LEAST_STEP = 1.08  # two speed-ups that are nearer than this give the same model
 
@@ -40,8 +42,11 @@ def fine_tuning_epochs(spec: PruneSpec, training: TrainingEffort, images: int) -
     if spec.epochs:
         return spec.epochs
     wanted = math.ceil(training.epochs / (2 if spec.has_goal else 3))
-    affordable = _affordable_epochs(spec, training, images)
-    return min(wanted, max(affordable, _least_epochs(training)))
+    for_each_of_two = _affordable_epochs(spec, training, images, candidates=2)
+    if not spec.has_goal and for_each_of_two >= _FAIR_EPOCH_SHARE * training.epochs:
+        return min(wanted, for_each_of_two)
+    for_one = _affordable_epochs(spec, training, images, candidates=1)
+    return min(wanted, max(for_one, _least_epochs(training)))
 
 
 def reason_to_skip(spec: PruneSpec, training: TrainingEffort, samples: Sequence[Sample]) -> str | None:
@@ -59,7 +64,7 @@ def reason_to_skip(spec: PruneSpec, training: TrainingEffort, samples: Sequence[
             f"pruning was skipped, as only {len(object_counts)} training images hold objects, "
             f"and judging a pruned model takes {TRUSTED_IMAGES}"
         )
-    if _affordable_epochs(spec, training, len(samples)) < (spec.epochs or _least_epochs(training)):
+    if _affordable_epochs(spec, training, len(samples), candidates=1) < (spec.epochs or _least_epochs(training)):
         return (
             f"pruning was skipped, as it would take more than {spec.time_limit:g} times the {training.seconds:.0f} s "
             "of training. To try it all the same, raise prune.time_limit or set prune.speedup"
@@ -67,10 +72,16 @@ def reason_to_skip(spec: PruneSpec, training: TrainingEffort, samples: Sequence[
     return None
 
 
+def first_speedup(spec: PruneSpec, training: TrainingEffort, images: int, max_drop: float) -> float:
+    """A guess at what the budget allows. It is as likely too high as not, so it needs time for a second try."""
+    epochs = fine_tuning_epochs(spec, training, images)
+    has_second_try = _affordable_epochs(spec, training, images, candidates=2) >= epochs
+    aimed_drop = max_drop if has_second_try else _CAUTIOUS_SHARE * max_drop
+    return _rounded(2 ** math.sqrt(aimed_drop / _LOSS_AT_TWICE_THE_SPEED))
+
+
 def next_speedup(attempts: Sequence[Attempt], max_drop: float) -> float | None:
     """The goal to try next, to two places of which the last is 0 or 5. None if no other would tell anything new."""
-    if not attempts:
-        return _rounded(2 ** math.sqrt(max_drop / _LOSS_AT_TWICE_THE_SPEED))
     accepted = [attempt for attempt in attempts if attempt.accepted]
     fastest_accepted = max(accepted, key=lambda attempt: attempt.speedup, default=None)
     slowest_rejected = min((attempt.goal for attempt in attempts if not attempt.accepted), default=None)
@@ -95,10 +106,11 @@ def _least_epochs(training: TrainingEffort) -> int:
     return max(1, math.ceil(_LEAST_EPOCH_SHARE * training.epochs))
 
 
-def _affordable_epochs(spec: PruneSpec, training: TrainingEffort, images: int) -> int:
-    """Of fine-tuning, for one candidate."""
+def _affordable_epochs(spec: PruneSpec, training: TrainingEffort, images: int, candidates: int) -> int:
+    """Of fine-tuning, for each of so many candidates and for the dense model."""
     if not training.seconds:
         return 0
     epoch_seconds = training.seconds / training.epochs
-    overhead_seconds = _FIXED_SECONDS + _SEARCH_IMAGES / images * epoch_seconds
-    return math.floor((spec.time_limit * training.seconds - overhead_seconds) / (_EPOCHS_PER_EPOCH * epoch_seconds))
+    overhead_seconds = candidates * (_FIXED_SECONDS + _SEARCH_IMAGES / images * epoch_seconds)
+    seconds_per_epoch = (1 + candidates * _EPOCHS_PER_EPOCH) * epoch_seconds
+    return math.floor((spec.time_limit * training.seconds - overhead_seconds) / seconds_per_epoch)

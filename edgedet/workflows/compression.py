@@ -18,7 +18,14 @@ from edgedet.models.checkpoint import Checkpoint, read_checkpoint
 from edgedet.models.torch_backend import choose_device
 from edgedet.pruning.fine_tuning import fine_tuning_spec
 from edgedet.pruning.goal import Goal
-from edgedet.pruning.planning import Attempt, TrainingEffort, fine_tuning_epochs, next_speedup, reason_to_skip
+from edgedet.pruning.planning import (
+    Attempt,
+    TrainingEffort,
+    fine_tuning_epochs,
+    first_speedup,
+    next_speedup,
+    reason_to_skip,
+)
 from edgedet.pruning.search import Search
 from edgedet.training.hardware import open_hardware
 from edgedet.training.loop import TrainingRun, fit
@@ -66,17 +73,17 @@ class Compressor:
         epochs = fine_tuning_epochs(spec, self._training, len(train))
         settings = PruneSpec(speedup=spec.speedup, latency_ms=spec.latency_ms, resize=spec.resize, epochs=epochs)
         goal = Goal(settings, self._options.targets[0])
+        speedup = None if spec.has_goal else first_speedup(spec, self._training, len(train), self._options.max_drop)
         source = read_checkpoint(self._trained.checkpoint)
         with closing(Search(source, goal, train, choose_device(self._device))) as search:
-            return self._try_goals(source, goal, search)
+            return self._try_goals(source, goal, speedup, search)
 
     @cached_property
     def _training(self) -> TrainingEffort:
         return _training_effort(self._trained.checkpoint.parent)
 
-    def _try_goals(self, source: Checkpoint, goal: Goal, search: Search) -> Compression:
-        """The user's goal, or else one speed-up after another, each chosen by how the earlier ones fared."""
-        speedup = None if goal.spec.has_goal else next_speedup([], self._options.max_drop)
+    def _try_goals(self, source: Checkpoint, goal: Goal, speedup: float | None, search: Search) -> Compression:
+        """The user's goal, or else `speedup` and then others, each chosen by how the earlier ones fared."""
         pruned = self._prune(goal, speedup, search)
         if not is_cut(read_checkpoint(pruned.checkpoint), source):
             return Compression(self._chooser(self._trained), {"prune": pruned}, skipped="pruning cut nothing")

@@ -248,8 +248,10 @@ class ModelChooser:
             judgement = baseline.judge(self._views.detect(pipeline))
         if judgement.breach is None:
             return judgement.drop, None
-        limit = f", over the budget of {self._options.max_drop:g}" if judgement.drop > self._options.max_drop else ""
-        return judgement.drop, f"{judgement.breach} on training images{limit}"
+        if judgement.drop <= self._options.max_drop:  # it is a class, small objects or recall that lost too much
+            return judgement.drop, f"{judgement.breach} on training images"
+        loss = f"mAP fell by {judgement.drop:.2f} points on training images"
+        return judgement.drop, f"{loss}, over the budget of {self._options.max_drop:g}"
 
     def _open(self, bundle: Bundle, variant: Variant) -> Pipeline:
         """The variant itself, or else the nearest thing to it that runs here."""

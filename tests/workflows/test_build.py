@@ -48,6 +48,7 @@ def test_build_shows_the_trade_and_redoes_only_what_changed(cli, trained, board,
     (tmp_path / "few.yaml").write_text("method: peaks\nimages: 16")
     command += ["--set", f"calibration={tmp_path / 'few.yaml'}", "--max-drop", 12]
     goals = [1.05, 4, None]
+    monkeypatch.setattr("edgedet.workflows.compression.first_speedup", lambda *_: goals[0])
     monkeypatch.setattr("edgedet.workflows.compression.next_speedup", lambda attempts, _: goals[len(attempts)])
     monkeypatch.setattr("edgedet.pruning.search._STEP_SHARE", 0.5)
     ample_time = "--set", "prune.time_limit=1e6"
