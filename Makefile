@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The version in .python-version where it is installed. A Jetson has only its own, older one.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/bin
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/.venv/tools/bin
 
@@ -58,7 +59,7 @@ nvidia: .venv/nvidia/installed
 
 .venv/nvidia/installed: tests/runtime/nvidia/requirements.txt | setup
 	$(OPTIONAL)$(BIN)/pip install --quiet --only-binary :all: --no-deps --upgrade --target $(@D) --requirement $< \
-		&& $(BIN)/pip download --quiet --only-binary :all: --no-deps --dest $(@D) \
+		&& $(BIN)/pip download --quiet --only-binary :all: --no-deps --python-version 3.10 --dest $(@D) \
 			tensorrt-bindings==8.6.1 tensorrt-cu12-bindings==10.3.0 tensorrt-cu13-bindings==11.4.0.106 \
 		&& $(BIN)/pip download --quiet --no-deps --dest $(@D) pycuda==2026.1 \
 		&& touch $@

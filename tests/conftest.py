@@ -37,13 +37,13 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, unless it needs a GPU.")
+    parser.addoption("--no-skips", action="store_true", help="Fail any test that skips, unless it is for hardware.")
 
 
 def fail_if_skipped(report, node):
-    expected = node.get_closest_marker("gpu") or hasattr(report, "wasxfail")
+    expected = node.get_closest_marker("gpu") or node.get_closest_marker("avx512") or hasattr(report, "wasxfail")
     if report.skipped and node.config.getoption("--no-skips") and not expected:
-        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip. {report.longrepr[-1]}"
+        report.outcome, report.longrepr = "failed", f"Only tests for a GPU or AVX-512 may skip. {report.longrepr[-1]}"
     return report
 
 

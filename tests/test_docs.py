@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import sys
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -115,3 +116,8 @@ def test_options_quoted_in_the_text_exist(page):
 
 def test_the_readmes_commands_are_found():
     assert {"export", "bench", "predict"} <= {words[1] for words in command_lines_of(PAGES[0])}
+
+
+def test_no_benchmark_hides_a_standard_module():
+    """A script's folder comes first on the import path, so that would break every one of them."""
+    assert not {script.stem for script in (ROOT / "benchmarks").glob("*.py")} & sys.stdlib_module_names

@@ -19,7 +19,7 @@ def test_missing_gpu():
 """
 
 
-def test_in_ci_only_a_gpu_test_may_skip(tmp_path):
+def test_in_ci_only_a_test_for_hardware_may_skip(tmp_path):
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
     (tmp_path / "test_some.py").write_text(TESTS)
     (tmp_path / "test_wheel.py").write_text("import pytest; pytest.importorskip('a_missing_wheel')")

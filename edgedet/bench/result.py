@@ -13,7 +13,7 @@ from edgedet.bench.result_upgrade import upgrade_result
 from edgedet.core.bundle import Stage
 from edgedet.core.contract import InputSpec, Origin
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import read_json
+from edgedet.core.files import is_file, read_json
 from edgedet.core.schema import Schema, validate_stored
 from edgedet.metrics.accuracy import Accuracy
 from edgedet.metrics.agreement import Agreement
@@ -404,7 +404,7 @@ def read_result(path: Path) -> BenchResult:
 def read_results(path: Path) -> list[Result]:
     """A result file, the folder that holds one, or a JSON report."""
     file = path / RESULT if path.is_dir() else path
-    if not file.is_file():
+    if not is_file(file):
         raise EdgedetError(f"result {file} does not exist: make one with `edgedet bench --out` or `edgedet eval --out`")
     stored = read_json(file)
     several = stored.get("results") if isinstance(stored, dict) else None

@@ -16,7 +16,7 @@ from edgedet.core.bundle_upgrade import upgrade_manifest
 from edgedet.core.contract import Contract, Origin
 from edgedet.core.detections import Detections
 from edgedet.core.errors import EdgedetError, unknown_name
-from edgedet.core.files import fingerprint, read_json, sha256, write_text
+from edgedet.core.files import exists, fingerprint, is_file, read_json, sha256, write_text
 from edgedet.core.redaction import is_url
 from edgedet.core.schema import Schema, validate_stored
 from edgedet.core.target import Precision
@@ -114,9 +114,9 @@ class Bundle:
     def open(cls, folder: Path) -> "Bundle":
         if not folder.exists() and is_url(str(folder)):  # its password must not be shown
             raise EdgedetError("a bundle cannot be a URL: give its folder on this machine")
-        if not folder.exists():
+        if not exists(folder):
             raise EdgedetError(f"bundle {folder} does not exist: check the path")
-        if not (folder / MANIFEST).is_file():
+        if not is_file(folder / MANIFEST):
             inner = folder / "bundle"
             remedy = f"use {inner}" if (inner / MANIFEST).is_file() else "make one with `edgedet export`"
             raise EdgedetError(f"{folder} is not a bundle, as it has no {MANIFEST}: {remedy}")

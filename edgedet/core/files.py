@@ -29,6 +29,23 @@ class LineError(EdgedetError):
         return f"{self.path}{f':{self.line}' if self.line else ''}: {self.problem}"
 
 
+def exists(path: Path) -> bool:
+    """For a path that a user gave. It raises where the system refuses to look, as behind a folder with no permission.
+
+    From Python 3.14 on, `Path.exists` and `Path.is_file` answer False there, and an error would name the wrong cause.
+    """
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return True
+
+
+def is_file(path: Path) -> bool:
+    """It raises where `exists` does."""
+    return exists(path) and path.is_file()
+
+
 def from_system(name: str) -> str:
     """A file name or argument as text. An ASCII locale leaves its other letters as undecoded bytes."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")

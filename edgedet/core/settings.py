@@ -8,7 +8,7 @@ from typing import Any, Literal
 import yaml
 
 from edgedet.core.errors import EdgedetError, first_line, parameter, unknown_name
-from edgedet.core.files import MIB, LineError, read_text
+from edgedet.core.files import MIB, LineError, is_file, read_text
 
 Kind = Literal["recipes", "calibration", "devices"]
 _NOUNS = {"recipes": "recipe", "calibration": "calibration profile", "devices": "target"}
@@ -82,7 +82,7 @@ def read_settings(kind: Kind, name: str, overrides: Sequence[str] = ()) -> dict[
 
 def _locate(kind: Kind, name: str, folder: Path) -> Path:
     if Path(name).suffix.lower() in (".yaml", ".yml"):
-        if not (folder / name).is_file():
+        if not is_file(folder / name):
             raise EdgedetError(f"{_NOUNS[kind]} file {folder / name} does not exist: check the path")
         return folder / name
     shipped = builtin(kind)

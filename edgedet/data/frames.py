@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import temporary_folder
+from edgedet.core.files import exists, temporary_folder
 from edgedet.core.media.folders import Listing
 from edgedet.core.media.images import IMAGE_SUFFIXES, count_pages, may_have_16_bits, read_image, read_pages, write_image
 from edgedet.core.media.pixel_range import PixelRange, common_range, to_8_bits
@@ -42,7 +42,7 @@ def find_media(source: Path) -> Media:
     """A file by itself, or a folder's images and videos."""
     if not source.exists() and is_url(str(source)):  # its password must not be shown
         raise EdgedetError("this takes files, not a URL: record a clip from the camera, or use `edgedet watch`")
-    if not source.exists():
+    if not exists(source):
         raise EdgedetError(f"{source} does not exist: give an image, a video or a folder of them")
     if not source.is_dir():
         refuse_archive(source)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgedet.core.contract import Origin
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import sha256
+from edgedet.core.files import is_file, sha256
 from edgedet.core.recipe import ModelSpec
 from edgedet.models.checkpoint import Checkpoint, CheckpointInfo, read_checkpoint, read_tensors
 from edgedet.models.weights.darknet import is_darknet_name, read_darknet
@@ -27,7 +27,7 @@ class StartingWeights:
 
 def load_model(path: Path, one_to_one: bool = False) -> Checkpoint:
     """One of our checkpoints, or a `.pt` file of YOLOv5 or Ultralytics. `one_to_one` chooses among YOLO26's heads."""
-    if not path.is_file():
+    if not is_file(path):
         inner = path / "best.safetensors"
         remedy = f"use {inner}" if inner.is_file() else "check the path"
         raise EdgedetError(f"{path} is not a model file: {remedy}")

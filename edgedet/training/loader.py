@@ -1,6 +1,7 @@
 """Batches of augmented images. Each depends only on the seed, epoch and position, so a resumed run repeats them."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -24,6 +25,9 @@ from edgedet.training.schedule import Schedule
 
 _MOST_CACHED_BYTES = 2 << 30  # of resized images, unless the recipe says whether to cache them
 _TILE_SHARE = 0.8  # the rest are whole images, which tiled detection looks at too
+# Forked workers share the cached images. From Python 3.14 on, the default would copy them into each worker, and would
+# also run the user's script again in it.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 class Batch(NamedTuple):
@@ -133,6 +137,7 @@ def batches(
         collate_fn=_collate,
         num_workers=workers,
         worker_init_fn=_start_worker,
+        multiprocessing_context=_START_METHOD if workers else None,
         pin_memory=device.type == "cuda",
     )
     return iter(loader)

@@ -3,7 +3,7 @@
 #   docker build --file examples/docker/Dockerfile --tag edgedet .
 #
 # The `video` extra brings x264 and x265, which are GPL, so an image that you pass on is subject to that licence.
-FROM python:3.12-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY calibration calibration
@@ -12,7 +12,7 @@ COPY recipes recipes
 COPY edgedet edgedet
 RUN python -m venv /opt/edgedet && /opt/edgedet/bin/pip install --no-cache-dir '.[video]'
 
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY --from=build /opt/edgedet /opt/edgedet
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/edgedet edgedet
 USER 10001

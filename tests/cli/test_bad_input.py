@@ -83,3 +83,24 @@ def test_a_secret_in_the_wrong_argument_is_not_repeated(cli, tmp_path, monkeypat
     outcome = cli(*(part.format(**places) for part in command.split()))
     assert outcome.status == 2 and "hunter2" not in outcome.out + outcome.err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict {hidden} {scenes}",
+        "predict {bundle} {hidden}.jpg",
+        "eval {hidden}.safetensors --data {scenes}",
+        "eval {bundle} --data {hidden}",
+        "export {hidden}.onnx --data {scenes}",
+        "train {hidden}.yaml --data {scenes}",
+        "train demo --data {scenes} --weights {hidden}.pt",
+        "report {hidden}.json",
+    ],
+)
+def test_a_path_that_cannot_be_looked_up_is_not_called_missing(cli, bundle, scenes, tmp_path, command):
+    """A loop of links stands in for a folder with no permission, which would not stop root."""
+    (tmp_path / "loop").symlink_to("loop")
+    arguments = command.format(hidden=tmp_path / "loop" / "mine", bundle=bundle, scenes=scenes).split()
+    out = tmp_path / ("page.html" if command.startswith("report") else "out")
+    assert cli(*arguments, "--out", out).refused("symbolic links")

@@ -6,11 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from edgedet.models.layers import norm_kernels
 from edgedet.models.layers.blocks import LEAKY, LINEAR, MISH, SILU, Conv
 from edgedet.models.layers.fused_norm import can_fuse, normalise_and_activate
 
-pytestmark = pytest.mark.skipif(not norm_kernels.is_supported(), reason="needs AVX-512 and PyTorch's OpenMP")
+pytestmark = [
+    pytest.mark.avx512,
+    pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="needs AVX-512"),
+]
 
 BF16 = {"rtol": 0.01, "atol": 0.02}
 

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from edgedet.core.preprocess.msrcr import msrcr
 from edgedet.core.recipe import Augment, TrainSpec, load_recipe
 from edgedet.data.dataset import Sample
 from edgedet.training.augment import LabelledImage, augment
-from edgedet.training.loader import TrainingImages, _Draw
+from edgedet.training.loader import TrainingImages, _Draw, batches
 from edgedet.training.schedule import Schedule
 
 
@@ -106,3 +107,13 @@ def test_a_tile_is_enhanced_by_itself_as_it_is_when_deployed(tmp_path):
     draws = [_Draw(1, position, 0) for position in range(20)]
     dim_tiles = [draw for draw in draws if plain[draw].image.max() < 26]
     assert dim_tiles and all((enhanced[draw].image == msrcr(plain[draw].image)).all() for draw in dim_tiles)
+
+
+def test_workers_share_the_cached_images_and_give_the_same_batches(dataset, monkeypatch):
+    def first_batch(workers):
+        samples = dataset.split("train")[:8]
+        images = TrainingImages(samples, Schedule.fit(TrainSpec(imgsz=96, workers=workers), len(samples)), "none")
+        return next(batches(images, 1, torch.device("cpu"), rank=0, processes=1))
+
+    monkeypatch.setattr(TrainingImages, "__reduce_ex__", lambda *_: pytest.fail("the images were copied to a worker"))
+    assert all(map(torch.equal, first_batch(workers=1), first_batch(workers=0)))

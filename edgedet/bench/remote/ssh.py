@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgedet.core.errors import EdgedetError, parameter
+from edgedet.core.files import is_file
 
 _ADDRESS = re.compile(r"(?:(?P<user>\w[\w.@-]*)@)?(?:(?P<name>\w[\w.-]*)|\[(?P<ip>[\w:.%]+)\])(?::(?P<port>\d{1,5}))?")
 # Hosts work at once, so none may prompt; and one that dies must not hang the rest.
@@ -41,7 +42,7 @@ class Host:
                 f"{parameter('on')} {address!r} is not a host: "
                 "give USER@HOST, USER@HOST:PORT or a name from ssh's config"
             )
-        if config and not config.is_file():
+        if config and not is_file(config):
             raise EdgedetError(f"ssh configuration {config} does not exist: check the path")
         for program in ("ssh", "rsync"):
             if not shutil.which(program):

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from edgedet.core.errors import EdgedetError
-from edgedet.core.files import staged
+from edgedet.core.files import is_file, staged
 from edgedet.core.parallel import mapped, usable_cores
 from edgedet.core.redaction import is_url
 
@@ -98,7 +98,7 @@ def decode_image(encoded: bytes, name: str = "the encoded image") -> np.ndarray:
 
 
 def _open(path: Path) -> BinaryIO:
-    if path.is_file():
+    if is_file(path):
         return path.open("rb")
     if is_url(str(path)):  # its password must not be shown
         raise EdgedetError("an image cannot be a URL: download it, and give the file or its bytes")

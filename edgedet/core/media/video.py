@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 
 from edgedet.core.errors import EdgedetError
+from edgedet.core.files import is_file
 
 VIDEO_SUFFIXES = frozenset(
     {
@@ -101,7 +102,7 @@ class VideoFile:
     """
 
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
+        if not is_file(path):
             raise EdgedetError(f"video {path} {'is a folder' if path.is_dir() else 'does not exist'}: check the path")
         self._path = path
         self._reader = _library().Reader(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgedet.core.class_names import match_names
 from edgedet.core.errors import EdgedetError, abridged, parameter, unknown_name
+from edgedet.core.files import exists
 from edgedet.data.dataset import Dataset, Problems, Sample
 from edgedet.data.formats import coco, visdrone, voc, yolo
 from edgedet.data.formats.common import DatasetPath, too_many
@@ -63,7 +64,7 @@ def read_despite_errors(paths: Path | Sequence[Path], class_map: Mapping[str, st
 
 
 def _read(path: Path) -> Dataset:
-    if not path.exists():
+    if not exists(path):
         raise EdgedetError(f"dataset {path} does not exist: check the path")
     refuse_archive(path)
     source = DatasetPath(path)

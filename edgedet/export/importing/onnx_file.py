@@ -11,6 +11,7 @@ from onnx import TensorProto
 from onnx.checker import ValidationError
 
 from edgedet.core.errors import EdgedetError, first_line
+from edgedet.core.files import is_file
 
 MOST_BYTES = 1 << 30
 _FAMILIES = "edgedet takes YOLOv5, YOLOv8, YOLO11, YOLO26 and YOLOX detectors"
@@ -81,7 +82,7 @@ def described(shape: tuple[int | None, ...]) -> str:
 
 
 def _load(path: Path) -> onnx.ModelProto:
-    if not path.is_file():
+    if not is_file(path):
         raise EdgedetError(f"model {path} does not exist: check the path")
     _check_size(path, path.stat().st_size)
     try:

@@ -118,7 +118,7 @@ def read_views(images: Sequence[Path], contract: Contract, tile: int | None) -> 
             yield image
             continue
         whole_image, *tiles = windows(image.shape[:2], tile_shape(tile, spec.height, spec.width))
-        left, top, right, bottom = random.choice(tiles) if tiles else whole_image
+        left, top, right, bottom = tiles[random.integers(len(tiles))] if tiles else whole_image
         yield to_8_bits(image, spec.pixel_range)[top:bottom, left:right]
 
 

@@ -108,8 +108,8 @@ class _Mender:
         correct = self._is_replacement | (self._kinds == Kind.CORRECT)
         objects = np.bincount(self._outcomes.objects.class_ids[~dropped_labels], minlength=self._outcomes.class_count)
         class_rows = [slice(start, end) for start, end in pairwise(self._class_starts)]
-        ap = [_average_precision(correct[rows][present[rows]], n) for rows, n in zip(class_rows, objects, strict=True)]
-        return np.array(ap)
+        by_class = zip(class_rows, objects.tolist(), strict=True)
+        return np.array([_average_precision(correct[rows][present[rows]], count) for rows, count in by_class])
 
 
 def _sizes(areas: np.ndarray) -> np.ndarray:

@@ -134,8 +134,8 @@ def _metrics_by_score(outcomes: Outcomes, thresholds: np.ndarray) -> tuple[np.nd
     cells = detections.class_ids * (len(thresholds) + 1) + exceeded
 
     def count_above(rows: np.ndarray | slice) -> np.ndarray:
-        histogram = np.bincount(cells[rows], minlength=outcomes.class_count * (len(thresholds) + 1))
-        histogram = histogram.reshape(outcomes.class_count, -1)
+        counts = np.bincount(cells[rows], minlength=outcomes.class_count * (len(thresholds) + 1))
+        histogram = counts.reshape(outcomes.class_count, -1)
         return histogram.sum(axis=1, keepdims=True) - histogram.cumsum(axis=1)[:, :-1]
 
     found, reported = count_above(detections.kinds == Kind.CORRECT), count_above(slice(None))

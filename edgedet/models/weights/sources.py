@@ -11,7 +11,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from edgedet.core.errors import EdgedetError, first_line, parameter
-from edgedet.core.files import cache_folder, fingerprint, sha256, staged
+from edgedet.core.files import cache_folder, fingerprint, is_file, sha256, staged
+from edgedet.core.redaction import is_url
 from edgedet.models.checkpoint import read_tensors
 from edgedet.models.weights.darknet import header_bytes, is_darknet_name
 
@@ -49,7 +50,7 @@ KNOWN = {
 
 def locate_weights(name: str) -> Path:
     """The local file for `name`, downloaded once if need be. A URL may end in `#sha256=…` to pin its content."""
-    if Path(name).is_file():
+    if not is_url(name) and is_file(Path(name)):
         return Path(name)
     source, checksum = KNOWN.get(name, Known(name))
     if hub := _HUB_NAME.fullmatch(source):

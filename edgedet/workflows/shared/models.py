@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from edgedet.core.bundle import FLOAT_GRAPH, MANIFEST, Bundle
 from edgedet.core.errors import EdgedetError, parameter
-from edgedet.core.files import valid_text
+from edgedet.core.files import exists, is_file, valid_text
 from edgedet.data.dataset import Sample
 from edgedet.data.input_size import input_size
 from edgedet.runtime.pipeline import Pipeline
@@ -55,7 +55,7 @@ def open_onnx(path: Path, hints: OnnxHints, classes: Sequence[str] | None = None
 
 def open_checkpoint(path: Path, classes: Sequence[str] | None = None) -> "Checkpoint":
     """A checkpoint or a YOLO .pt file, cut down to `classes` if they are given."""
-    if not path.exists():
+    if not exists(path):
         raise EdgedetError(f"model {path} does not exist: check the path")
     if (path / MANIFEST).is_file():
         raise EdgedetError(f"{path} is a bundle, which is final: give the checkpoint that it was exported from")
@@ -108,6 +108,6 @@ def model_name(model: Path) -> str:
 
 def stored_thresholds(model: Path) -> dict[str, float]:
     """Those of a bundle, by class."""
-    if not (model / MANIFEST).is_file():
+    if not is_file(model / MANIFEST):
         raise EdgedetError(f"{parameter('thresholds')} uses those stored in a bundle, which {model} is not: drop it")
     return Bundle.open(model).stored_thresholds()

@@ -68,7 +68,6 @@ DATASETS = {
 MODELS = ("yolov5n", "yolo11n")
 TARGET = timing.only_runtime(load_target(THIS_MACHINE), "compiled")
 RACES = 5
-BUILD_EPOCHS = 20
 PEER_SCRIPT = "ultralytics_side.py"
 
 
@@ -93,9 +92,10 @@ class Cell:
         training, validation = hold_out(dataset.samples, VALIDATION_SHARE, purpose=f"validation {self.split}")
         return replace(dataset, splits={"train": training, "val": validation})
 
-    def recipe(self, epochs):
-        weights = str(DATA / "weights" / f"{self.model}.pt")
-        return open_recipe(self.model, weights=weights, epochs=epochs, imgsz=DATASETS[self.data].imgsz)
+    @property
+    def recipe(self):
+        setting, weights = DATASETS[self.data], str(DATA / "weights" / f"{self.model}.pt")
+        return open_recipe(self.model, weights=weights, epochs=setting.epochs[0], imgsz=setting.imgsz)
 
     def read(self, name):
         path = self.folder / f"{name}.json"
@@ -109,8 +109,8 @@ class Cell:
 
 
 def run_prune(cell, options):
-    source_epochs, epochs = DATASETS[cell.data].epochs
-    trained = train(cell.recipe(source_epochs), cell.dataset, cell.folder / "source")
+    _, epochs = DATASETS[cell.data].epochs
+    trained = train(cell.recipe, cell.dataset, cell.folder / "source")
     source = read_checkpoint(trained.checkpoint)
     record(cell, "dense", train_on(source, cell.dataset, epochs, cell.folder / "dense").checkpoint)
 
@@ -231,8 +231,7 @@ def run_headline(options):
 
 
 def run_build(cell):
-    job = BuildJob(cell.recipe(BUILD_EPOCHS), cell.dataset, [load_target(THIS_MACHINE)], out=cell.folder / "build")
-    result = build(job)
+    result = build(BuildJob(cell.recipe, cell.dataset, [load_target(THIS_MACHINE)], out=cell.folder / "build"))
     print(f"{cell.model} on {cell.data}: {result.reason} Within the budget: {result.within_budget}")
     for model in result.result.build.models:
         print(f"  {model.name}: {model.input}, {model.latency_ms} ms, {model.deployed_map} mAP, {model.objection}")
