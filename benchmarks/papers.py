@@ -1,4 +1,4 @@
-"""The experiments behind docs/detectors.md, as named parts that a GPU trains in minutes.
+"""The experiments behind docs/detectors.md, as named parts with narrow models and short schedules.
 
 papers.py train PART...     trains each variant with each seed
 papers.py compare PART...   also scores them, and prints each difference from the first variant with its interval
@@ -24,6 +24,7 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.logging import log_to_stderr
 from edgedet.core.recipe import load_recipe
 from edgedet.data.formats.loading import load_dataset
+from edgedet.data.synthetic import write_scenes
 from edgedet.workflows.ablate import AblationJob, compare_variants, train_variants
 
 CLASSES = {"hardhat": ["head", "helmet"]}
@@ -46,9 +47,20 @@ NARROW_DARKNET = [
     "train={optimizer: muon, batch: 16, lr: 0.003, class_gain: 0.1}",
 ]
 SIGNS = [*NARROW_DARKNET, "train.epochs=50"]
+SHAPES = [
+    "weights=none",
+    "model={width: 0.125, depth: 0.25}",
+    "train={imgsz: 96, epochs: 15, batch: 16, lr: 0.006, class_gain: 0.1}",
+    "train.augment={scale: 0.2, saturation: 0.2, brightness: 0.2}",
+]
 HATS = [*NARROW_DARKNET, "train.epochs=20"]
 AERIAL = ["train.epochs=12"]
 DRONES = ["train={imgsz: 640, epochs: 4, batch: 8}"]
+DRONES_ON_RESNET18 = [
+    "weights=resnet18",
+    "model={backbone: resnet18, width: 0.25}",
+    "train={imgsz: 416, epochs: 2, batch: 4, regions: 64}",
+]
 
 V4 = ["yolov4-msrcr:yolov4", "yolov4-msrcr:no-msrcr", "yolov4-msrcr"]
 IDEAS = [f"st-yolo11n:{idea}" for idea in ("carafe", "cbam", "focal-eiou", "mosaic-9")]
@@ -56,11 +68,13 @@ BY_SIZE = [f"{metric}{size}" for size in ("", "_small", "_medium", "_large") for
 SMALL_OBJECTS = ["map50", "map", "map_small"]
 
 PARTS = {
+    "yolov4-shapes": Part("shapes", ["yolov4-msrcr:yolov4", "yolov4-msrcr"], ["map", "map50"], SHAPES),
     "yolov4": Part("road-signs", V4, ["map50", "map"], SIGNS),
     "yolov4-dim": Part("dim-signs", V4, ["map50", "map"], SIGNS),
     "yolov3": Part(
         "hardhat", ["yolov3-cr:yolov3", "yolov3-cr", "yolov3-crs"], ["map50", "map50:helmet", "map50:head"], HATS
     ),
+    "faster-rcnn-neck": Part("sky", ["faster-rcnn-uav:resnet50", "faster-rcnn-uav"], BY_SIZE, DRONES_ON_RESNET18),
     "faster-rcnn": Part("sky", ["faster-rcnn", "faster-rcnn-uav"], BY_SIZE, DRONES),
     "st-yolov5": Part("visdrone", ["yolov5n", "st-yolov5n:p2", "st-yolov5n"], SMALL_OBJECTS, AERIAL),
     "st-yolo11n-choice": Part("visdrone", ["st-yolo11n", "yolo11n", *IDEAS], SMALL_OBJECTS, AERIAL, split="tuning"),
@@ -76,6 +90,11 @@ def data_folder(name, options):
         return options.visdrone
     if name == "dim-signs":
         return write_dim_copy(DATA / "road-signs", options.work / "synthetic-dim-signs")
+    if name == "shapes":
+        description = options.work / "synthetic-shapes" / "data.yaml"
+        if not description.is_file():
+            write_scenes(description.parent, train=360, val=150, height=64, width=96, seed=1)
+        return description
     return DATA / name
 
 
