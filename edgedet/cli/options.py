@@ -94,7 +94,11 @@ Sets = Annotated[
 ]
 MaxDrop = Annotated[
     float | None,
-    Option(min=0, metavar="POINTS", help="The budget: the points of mAP that compression may cost. Default: 1."),
+    Option(
+        min=0,
+        metavar="POINTS",
+        help="The budget: the points of mAP that compression may cost. Default: 1, or a recipe's own.",
+    ),
 ]
 Calibration = Annotated[str, Option(metavar="PROFILE", help="A calibration profile's name, or a YAML file.")]
 Backend = Annotated[

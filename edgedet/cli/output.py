@@ -51,7 +51,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], digits: int
 def _cell_text(cell: object, digits: int) -> str:
     if cell is None:
         return "–"
-    return f"{cell:.{digits}f}" if isinstance(cell, float) else str(cell)
+    if isinstance(cell, float):
+        return f"{round(cell, digits) + 0.0:.{digits}f}"  # adding zero takes the sign from −0
+    return str(cell)
 
 
 def show_accuracies(by_name: Mapping[str, Document]) -> None:

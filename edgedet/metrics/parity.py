@@ -107,7 +107,7 @@ def _gap(change: Change, other: str) -> str:
     gap = "level with"
     if points:
         gap = f"{abs(points):.2f} points {'above' if points > 0 else 'below'}"
-    if change.low is None or change.low == change.high:
+    if change.low is None or change.high is None or round(change.low, 2) == round(change.high, 2):
         return f"{gap} the {other}"
     interval = f"{change.low:+.2f} to {change.high:+.2f}".replace("-", "−")
     return f"{gap} the {other} (95% interval of the change: {interval})"

@@ -44,8 +44,8 @@ class Figure:
         seed_margin = student_t(seeds - 1) * changes.std(ddof=1) / math.sqrt(seeds)
         image_margin = over_images.high - over_images.value
         margin = math.hypot(seed_margin, image_margin)
-        ends = {"low": rounded(over_images.value - margin), "high": rounded(over_images.value + margin)}
-        return over_images.model_copy(update=ends)
+        low, high = np.clip([over_images.value - margin, over_images.value + margin], -100, 100)  # no change is larger
+        return over_images.model_copy(update={"low": rounded(low), "high": rounded(high)})
 
 
 def overall_figure(runs: Sequence[ScoredModel], metric: str) -> Figure:

@@ -97,8 +97,14 @@ def _inherit(
     taken = network.inherit_body(source.tensors)
     if source.model and type(source.model.network) is type(network):
         network.inherit_classes(source.model.network, _class_ids(class_names, source.model.info.class_names))
+        taken |= _equal_parameters(network, source)  # the prediction layers' too, where the classes are the same
     _report(network, taken, spec, source)
     return replaced
+
+
+def _equal_parameters(network: Network, source: StartingWeights) -> set[str]:
+    shared = {name: tensor for name, tensor in network.named_parameters() if name in source.tensors}
+    return {name for name, tensor in shared.items() if torch.equal(tensor, source.tensors[name])}
 
 
 def _from_pruned(
@@ -191,4 +197,5 @@ def _report(network: Network, taken: set[str], spec: ModelSpec, source: Starting
             f"or train from scratch with {parameter('weights', 'none')}"
         )
     new_parts = dict.fromkeys(name.split(".")[0] for name in sizes if name not in taken)
-    logger.info(f"Loaded {share(''):.1%} of the parameters from {source.name}; new layers in: {abridged(new_parts)}")
+    new_layers = f"; new layers in: {abridged(new_parts)}" if new_parts else ""
+    logger.info(f"Loaded {share(''):.1%} of the parameters from {source.name}{new_layers}")

@@ -41,6 +41,12 @@ class Goal:
             )
 
 
+def goal_in_words(goal: PruneSpec) -> str:
+    if goal.latency_ms:
+        return f"{goal.latency_ms:g} ms"
+    return f"{goal.speedup or _DEFAULT_SPEEDUP:g}× the source model's speed"
+
+
 @dataclass(frozen=True)
 class Speed:
     """A model's, end to end."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from edgedet.core.errors import EdgedetError
+from edgedet.core.errors import EdgedetError, counted
 from edgedet.core.logging import progress_bar
 from edgedet.core.media.images import write_image
 from edgedet.core.outputs import own_file, updating
@@ -59,8 +59,9 @@ def fit(run: TrainingRun) -> Checkpoint:
     history = _resume(run, trainer)
     first = len(history) + 1
     logger.info(
-        f"Training on {len(run.train)} images ({len(run.tuning)} more held out for tuning): {schedule.epochs} epochs, "
-        f"batch {schedule.batch * schedule.accumulate * hardware.processes}, {hardware.device}"
+        f"Training on {len(run.train)} images ({len(run.tuning)} more held out for tuning): "
+        f"{counted(schedule.epochs, 'epoch')}, batch {schedule.batch * schedule.accumulate * hardware.processes}, "
+        f"{hardware.device}"
     )
     stream = batches(images, first, hardware.device, hardware.rank, hardware.processes)
     if first == 1 and hardware.rank == 0:

@@ -108,7 +108,7 @@ class Compressor:
 
     def _prune(self, goal: Goal, speedup: float | None, search: Search) -> PruneResult:
         """To this `speedup`, or else to the goal as it is."""
-        logger.info(f"Stage: prune to {speedup:g}×" if speedup else "Stage: prune")
+        logger.info("Stage: prune")
         if speedup:
             goal = replace(goal, spec=goal.spec.model_copy(update={"speedup": speedup}))
         model = self._trained.checkpoint

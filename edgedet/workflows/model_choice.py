@@ -10,7 +10,7 @@ from edgedet.bench.parity.references import simulated_pipeline, stage_detections
 from edgedet.bench.result import BuildInfo, BuiltModel
 from edgedet.bench.speed.timing import time_variants
 from edgedet.core.bundle import Bundle, Stage, Variant
-from edgedet.core.errors import BudgetMissedError, parameter, unknown_name
+from edgedet.core.errors import BudgetMissedError, EdgedetError, parameter, unknown_name
 from edgedet.core.files import sha256
 from edgedet.core.outputs import claimed, output_folder
 from edgedet.core.schema import Schema
@@ -100,6 +100,8 @@ class ModelChooser:
         """
         candidates = {candidate.name: candidate for candidate in (self._dense, *self._pruned)}
         if ship is not None and ship not in candidates:
+            if skipped:
+                raise EdgedetError(f"there is only the {DENSE} model for {parameter('ship')}: {skipped}")
             raise unknown_name(f"model for {parameter('ship')}", ship, candidates)
         described = self._described(list(candidates.values()))
         allowed = [model for model in described if model.objection is None]
@@ -107,7 +109,7 @@ class ModelChooser:
         shipped = candidates[ship or best.name]
 
         if ship:
-            why = "it was asked for"
+            why = f"it was asked for, and {skipped}" if skipped else "it was asked for"
             if shipped.assessment.objection:
                 shipped = self._export_stage(ship, shipped.model, replace(self._options, may_veto=False), insist=True)
         elif shipped is self._dense:

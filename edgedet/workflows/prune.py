@@ -23,7 +23,7 @@ from edgedet.models.checkpoint import Checkpoint, read_checkpoint
 from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import gflops
 from edgedet.pruning.fine_tuning import fine_tuning_spec, has_same_layers, spec_for, teacher_for
-from edgedet.pruning.goal import Goal, Speed
+from edgedet.pruning.goal import Goal, Speed, goal_in_words
 from edgedet.pruning.search import Search
 from edgedet.training.hardware import Hardware, open_hardware
 from edgedet.training.loop import BEST, STATE, TrainingRun, fit, saved_checkpoint
@@ -136,6 +136,7 @@ class _PruningRun:
 
     def _find_candidates(self) -> None:
         """Record them, with the finalist that trains in the run's own folder first, and save that one."""
+        logger.info(f"Looking for ways to {goal_in_words(self._job.goal.spec)}")
         found = self._search.candidates(self._job.goal.spec)
         found.sort(key=lambda candidate: candidate.plan.steps == 0)
         with updating(self._out) as staging:
@@ -167,6 +168,8 @@ class _PruningRun:
                 for candidate, model in ((first, tuned), (rival, tuned_rival))
             ]
             finalists.sort(key=lambda candidate: -(candidate.tuned_map or 0))
+            kept = "The model with cuts" if finalists[0].is_cut else "The smaller input alone"
+            logger.info(f"{kept} is the more accurate, and is kept")
             others.remove(rival)
             update(self._out, candidates=[each.model_dump() for each in (*finalists, *others)])
 

@@ -50,6 +50,7 @@ def test_the_seeds_margin_by_hand_and_none_for_one_seed():
     assert (change.before, change.low, change.high) == pytest.approx((40, 3 - margin, 3 + margin), abs=0.01)
     alone = figure(baseline[:1] + 9).change_from(figure(baseline[:1]))
     assert (alone.value, alone.low, alone.high) == (9, None, None)
+    assert figure(baseline[:2] + 20 * changes[:2]).change_from(figure(baseline[:2])).high == 100
 
 
 def retrained(found, random, shift):

@@ -124,3 +124,12 @@ def test_training_goes_on_from_a_pruned_checkpoint_at_its_size(cli, trained, sce
     tuned = read_checkpoint(tmp_path / "run/best.safetensors")
     assert (layer_widths(tuned.network), tuned.info.imgsz) == (layer_widths(source.network), 96)
     assert result["validation"]["map50"] > 60
+
+
+@pytest.mark.parametrize(("classes", "words"), [(["a", "b"], "Loaded 100.0%"), (["a", "c"], "new layers in: head")])
+def test_the_head_is_called_new_only_if_a_class_is(tmp_path, caplog, classes, words):
+    recipe = load_recipe("yolo11n", NARROW)
+    start_checkpoint(recipe, ["a", "b"], [], None).save(tmp_path / "own.safetensors")
+    with caplog.at_level("INFO", logger="edgedet"):
+        start_checkpoint(load_recipe("yolo11n", [*NARROW, "train.seed=1"]), classes, [], tmp_path / "own.safetensors")
+    assert words in caplog.text and ("new layers" in caplog.text) == ("c" in classes)

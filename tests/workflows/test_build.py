@@ -55,7 +55,7 @@ def test_build_shows_the_trade_and_redoes_only_what_changed(cli, trained, board,
 
     built = cli(*command, *ample_time)
     assert (built.status, built.json["chosen"]) == (0, "pruned")
-    assert "estimate from aligned FLOPs" in built.json["reason"]
+    assert "estimate from aligned FLOPs" in built.json["reason"] and "Looking for ways to 1.05×" in built.err
     assert built.json["stages"]["dense"]["epochs"] == built.json["stages"]["prune"]["epochs"] == 2
     dense, gentle, ruined = built.json["result"]["build"]["models"]
     assert [model["name"] for model in (dense, gentle, ruined)] == ["dense", "pruned-1.05x", "pruned-4x"]
@@ -75,6 +75,9 @@ def test_build_shows_the_trade_and_redoes_only_what_changed(cli, trained, board,
     assert (insisted.status, insisted.json["within_budget"]) == (1, False) and "Epoch" not in insisted.err
     vetoes = {variant.name: variant.vetoed for variant in Bundle.open(out / "bundle").manifest.variants}
     assert vetoes == {ruined["variant"]: False, "onnxruntime-fp32": False}
+
+    unpruned = cli(*command, "--set", "prune.time_limit=1e-6", "--ship", "pruned-4x")
+    assert unpruned.refused("only the dense model for --ship: pruning was skipped, as")
 
     monkeypatch.setattr("edgedet.workflows.compression.reason_to_skip", lambda *_: None)
     monkeypatch.setattr("edgedet.workflows.build._deliver", lambda *_: None)
