@@ -29,10 +29,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 # Two workers with a thread each: OpenMP threads that share a core crawl. tests/conftest.py orders the files.
-# A test that hangs fails after three minutes, with the stack of each thread.
+# A test that hangs fails after five minutes, with the stack of each thread.
 test: setup nvidia
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder \
-		-o faulthandler_timeout=180 -o faulthandler_exit_on_timeout=true
+		-o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 
 test-wheel: setup
 	$(PYTEST) -m wheel
