@@ -29,7 +29,7 @@ from edgedet.runtime.backends.compiled.codegen import (
     Variable,
     vector_of,
 )
-from edgedet.runtime.backends.compiled.isa.avx512 import Avx512Vnni
+from edgedet.runtime.backends.compiled.isa.avx512 import Avx512
 from edgedet.runtime.backends.compiled.jit import load_object, optimised, target_machine
 
 LEAKY_SLOPE = 0.1
@@ -159,7 +159,7 @@ def _in_parallel() -> Callable[..., None]:
 @cache
 def _compiled(step: Pass, activation: Activation, maps: int, constants: int) -> tuple[object, int]:
     """What keeps the function in memory, and its address."""
-    isa, module = Avx512Vnni(), ir.Module()
+    isa, module = Avx512(), ir.Module()
     module.triple = isa.triple
     code = Function(module, "run", [POINTER])
     _PassWriter(code, maps, constants).write(lambda *values: step(activation, *values))

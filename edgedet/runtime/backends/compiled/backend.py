@@ -28,11 +28,11 @@ class _Entry(NamedTuple):
 
 
 _AVX2 = {"avx2", "fma", "bmi1", "bmi2", "movbe", "f16c"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 INSTRUCTION_SETS = {  # the fastest first
-    "avx512-vnni": _Entry(
-        "avx512", "Avx512Vnni", _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"}
-    ),
+    "avx512-vnni": _Entry("avx512", "Avx512Vnni", _AVX512 | {"avx512_vnni"}),
     "avx-vnni": _Entry("avx2", "AvxVnni", _AVX2 | {"avx_vnni"}),
+    "avx512": _Entry("avx512", "Avx512", _AVX512),
     "avx2": _Entry("avx2", "Avx2", _AVX2),
     "neon": _Entry("neon", "Neon", {"asimddp"}),
 }

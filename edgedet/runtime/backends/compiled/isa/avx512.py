@@ -1,4 +1,4 @@
-"""AVX-512 with VNNI: AMD from Zen 4 on, and Intel's Xeons."""
+"""AVX-512, as in Intel's Skylake Xeons, and with VNNI's dot product, as in later Xeons and in AMD from Zen 4 on."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,20 @@ _CURRENT_ROUNDING, _ROUND_DOWN = 4, 9
 _SMALLER_MAGNITUDE_WITH_FIRST_SIGN = 2
 
 
-class Avx512Vnni(PairProducts):
-    name = "avx512-vnni"
-    triple, cpu, features = "x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512vnni,+fast-dpwssd"
-    registers, register_lanes = 32, 16
+class Avx512(PairProducts):
+    name = "avx512"
+    triple, cpu, features = "x86_64-unknown-linux-gnu", "x86-64-v4", ""
+    registers, register_lanes = 30, 16  # the dot product keeps two of the 32 for itself
+    saturates = True
+    dot_cycles, pair_cycles = 1.5, 1.0
 
     def dot(self, sums: Value, quads: Value, weights: Value) -> Value:
-        return sums.code.intrinsic(
-            "x86.avx512.vpdpbusd.512", INTS, sums, quads.bits_as(_BYTES), weights.bits_as(_BYTES)
-        )
+        code = sums.code
+        pairs = code.intrinsic("x86.avx512.pmaddubs.w.512", _WORDS, quads.bits_as(_BYTES), weights.bits_as(_BYTES))
+        return self.dot_pairs(sums, pairs, pairs.like(1))
 
     def dot_pairs(self, sums: Value, pairs: Value, weights: Value) -> Value:
-        """LLVM joins the multiplication and the addition into one `vpdpwssd`."""
+        """With VNNI, LLVM joins the multiplication and the addition into one `vpdpwssd`."""
         operands = pairs.bits_as(_WORDS), weights.bits_as(_WORDS)
         return sums + sums.code.intrinsic("x86.avx512.pmaddw.d.512", INTS, *operands)
 
@@ -50,6 +52,19 @@ class Avx512Vnni(PairProducts):
 
     def pause(self, code: Function) -> None:
         code.intrinsic("x86.sse2.pause", VOID)
+
+
+class Avx512Vnni(Avx512):
+    name = "avx512-vnni"
+    features = "+avx512vnni,+fast-dpwssd"
+    registers = 32
+    saturates = False
+    dot_cycles, pair_cycles = 0.5, 0.5
+
+    def dot(self, sums: Value, quads: Value, weights: Value) -> Value:
+        return sums.code.intrinsic(
+            "x86.avx512.vpdpbusd.512", INTS, sums, quads.bits_as(_BYTES), weights.bits_as(_BYTES)
+        )
 
 
 def _to_integers(x: Value, rounding: int) -> Value:
