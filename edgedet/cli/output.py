@@ -6,6 +6,8 @@ from typing import Any
 
 import typer
 
+from edgedet.core.figures import number
+
 Document = dict[str, Any]
 _PIPE_WIDTH = 240
 ACCURACY_COLUMNS = {
@@ -49,10 +51,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], digits: int
 
 
 def _cell_text(cell: object, digits: int) -> str:
-    if cell is None:
-        return "–"
-    if isinstance(cell, float):
-        return f"{round(cell, digits) + 0.0:.{digits}f}"  # adding zero takes the sign from −0
+    if cell is None or isinstance(cell, float):
+        return number(cell, digits).text
     return str(cell)
 
 

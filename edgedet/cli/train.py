@@ -1,6 +1,8 @@
 """The commands that make models."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +13,10 @@ from edgedet.cli import options as o
 from edgedet.cli import output
 from edgedet.cli.bench import show_bench
 from edgedet.cli.output import Document
+from edgedet.core.figures import number, signed, signed_range
 from edgedet.core.logging import is_first_process
 
-_ABLATION_COLUMNS = {
-    "variant": "Variant",
+_ABLATION_SCORES = {
     "map": "mAP",
     "map50": "mAP50",
     "map_small": "AP S",
@@ -24,9 +26,6 @@ _ABLATION_COLUMNS = {
     "ar_small": "AR S",
     "ar_medium": "AR M",
     "ar_large": "AR L",
-    "parameters": "Parameters",
-    "gflops": "GFLOPs",
-    "latency_ms": "ms",
 }
 # The differences that are printed, besides each class's. The tables that `ablate` writes have more.
 _DIFFERENCE_TITLES = {
@@ -42,6 +41,18 @@ _DIFFERENCE_TITLES = {
 }
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    """After Ctrl-C, say that the work so far is not lost."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if is_first_process():
+            print("\nInterrupted. To resume, run the same command again, with no --overwrite.", file=sys.stderr)
+        raise
+
+
+@_resumable()
 def demo(out: o.Out = Path("runs/demo"), device: o.Device = None, as_json: o.Json = False) -> None:
     """Run the whole chain on synthetic scenes, with no download."""
     from edgedet.workflows.demo import demo
@@ -49,6 +60,7 @@ def demo(out: o.Out = Path("runs/demo"), device: o.Device = None, as_json: o.Jso
     _finish_build(demo(out, device), as_json)
 
 
+@_resumable()
 def build(
     recipe: o.RecipeName,
     data: o.Data,
@@ -100,6 +112,7 @@ def _finish_build(result: "api.BuildResult", as_json: bool) -> None:
     output.finish(result.model_dump(mode="json"), as_json, show, missed=result.within_budget is False)
 
 
+@_resumable()
 def train(
     recipe: o.RecipeName,
     data: o.Data,
@@ -142,6 +155,7 @@ def _show_training(result: Document) -> None:
     print(f"Checkpoint: {result['checkpoint']}")
 
 
+@_resumable()
 def ablate(
     recipe: o.RecipeName,
     data: o.Data,
@@ -184,7 +198,8 @@ def ablate(
 
 def _show_ablation(result: Document) -> None:
     variants = result["variants"]
-    output.table(list(_ABLATION_COLUMNS.values()), ([row[key] for key in _ABLATION_COLUMNS] for row in variants))
+    headings = ["Variant", *_ABLATION_SCORES.values(), "Parameters, M", "GFLOPs", "ms"]
+    output.table(headings, map(_variant_row, variants))
     for variant in variants[1:]:
         headings = ["", result["baseline"], variant["variant"], "Change", "95% interval", "Verdict"]
         output.table(headings, _difference_rows(variant["differences"]))
@@ -204,6 +219,12 @@ def _show_ablation(result: Document) -> None:
     print(f"Tables: {result['table']}, {result['changes_table']}")
 
 
+def _variant_row(variant: Document) -> list[object]:
+    scores = [variant[key] for key in _ABLATION_SCORES]
+    costs = variant["parameters"] / 1e6, variant["gflops"], variant["latency_ms"]
+    return [variant["variant"], *scores, *(number(cost, digits=2) for cost in costs)]
+
+
 def _difference_rows(differences: list[Document]) -> Iterator[list[object]]:
     for difference in differences:
         title = _DIFFERENCE_TITLES.get(difference["metric"])
@@ -211,11 +232,13 @@ def _difference_rows(differences: list[Document]) -> Iterator[list[object]]:
             continue
         if difference["class_name"] is not None:
             title = f"{title.removeprefix('m')}, class {difference['class_name']}"
-        interval = None if difference["low"] is None else f"{difference['low']:+.1f} to {difference['high']:+.1f}"
+        change = signed(difference["value"], digits=1)
+        interval = signed_range(difference["low"], difference["high"], digits=1)
         verdict = difference["verdict"].replace("_", " ")
-        yield [title, difference["before"], difference["after"], difference["value"], interval, verdict]
+        yield [title, difference["before"], difference["after"], change, interval, verdict]
 
 
+@_resumable()
 def prune(
     checkpoint: o.Trained,
     data: o.Data,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from edgedet.core.bundle import Stage, Variant
 from edgedet.core.contract import Contract, InputSpec
 from edgedet.core.detections import Detections
+from edgedet.core.figures import signed_range
 from edgedet.data.dataset import Sample
 from edgedet.metrics.accuracy import Accuracy
 from edgedet.metrics.coco import coco_accuracy
@@ -109,5 +110,4 @@ def _gap(change: Change, other: str) -> str:
         gap = f"{abs(points):.2f} points {'above' if points > 0 else 'below'}"
     if change.low is None or change.high is None or round(change.low, 2) == round(change.high, 2):
         return f"{gap} the {other}"
-    interval = f"{change.low:+.2f} to {change.high:+.2f}".replace("-", "−")
-    return f"{gap} the {other} (95% interval of the change: {interval})"
+    return f"{gap} the {other} (95% interval of the change: {signed_range(change.low, change.high)})"

@@ -85,7 +85,8 @@ def test_files_that_arrive_during_a_run_survive_it_and_the_next(cli, command, tm
     short = [*command, "--set", "train.epochs=2", "--out", tmp_path]
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "update", update_as_files_arrive)
-        assert cli(*short).status != 0
+        interrupted = cli(*short)
+    assert interrupted.status == 130 and "To resume, run the same command again" in interrupted.err
     (tmp_path / "log.new-1.csv").write_text("edited")
     resumed = cli(*short)
     assert "Resuming after epoch 1" in resumed.err and resumed.refused("best.new-1.safetensors")

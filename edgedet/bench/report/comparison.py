@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from edgedet.bench.report.tables import CHANGE_HEADINGS, Row, Table, change_cells, number, rate, signed
+from edgedet.bench.report.tables import CHANGE_HEADINGS, Row, Table, change_cells, rate
 from edgedet.bench.result import BenchResult, EvaluationResult, Result
+from edgedet.core.figures import number, signed
 from edgedet.core.schema import Schema
 from edgedet.metrics.comparison import Change
 from edgedet.metrics.evidence import Evidence

@@ -1,8 +1,9 @@
 """The tables and captions that say how good a model is, and where it fails."""
 
 from edgedet.bench.diagnosis import MOST_COUNTED_FALSE_ALARMS, Diagnosis, MistakeRecord
-from edgedet.bench.report.tables import Number, Row, Table, interval, number
+from edgedet.bench.report.tables import Row, Table, interval
 from edgedet.core.errors import counted
+from edgedet.core.figures import Number, number
 from edgedet.metrics.accuracy import Accuracy
 from edgedet.metrics.analysis.error_kinds import ERROR_KINDS
 from edgedet.metrics.analysis.operating_points import LEAST_TUNING_IMAGES, OperatingPoint

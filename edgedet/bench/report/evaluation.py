@@ -2,9 +2,10 @@
 
 from edgedet.bench.report import diagnosis_tables
 from edgedet.bench.report.summary import Headline, gate_remarks, missed_gates
-from edgedet.bench.report.tables import Table, number
+from edgedet.bench.report.tables import Table
 from edgedet.bench.result import EvaluationResult
 from edgedet.core.errors import counted
+from edgedet.core.figures import number
 
 
 def headline(result: EvaluationResult) -> Headline:

@@ -1,8 +1,9 @@
 """The tables of a result's accuracy. Each is None where the result has nothing for it."""
 
-from edgedet.bench.report.tables import CHANGE_HEADINGS, Row, Table, change_cells, interval, number, signed
+from edgedet.bench.report.tables import CHANGE_HEADINGS, Row, Table, change_cells, interval
 from edgedet.bench.result import BenchResult
 from edgedet.core.errors import counted
+from edgedet.core.figures import number, signed
 from edgedet.core.thresholds import DEFAULT_SCORE
 from edgedet.metrics.bootstrap import LEAST_IMAGES, Estimate
 from edgedet.metrics.comparison import Change

@@ -1,7 +1,8 @@
 """The tables of a result's speed. Each is None where the result has nothing for it."""
 
-from edgedet.bench.report.tables import Number, Row, Table, number, rate
+from edgedet.bench.report.tables import Row, Table, rate
 from edgedet.bench.result import UNAVAILABLE, BenchResult, Latency, Telemetry
+from edgedet.core.figures import Number, number
 
 STAGES = {"preprocess": "Pre-process", "inference": "Inference", "postprocess": "Post-process"}
 _PERCENTILES = ("p50", "p90", "p99", "max")

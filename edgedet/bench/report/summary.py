@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from edgedet.bench.report import diagnosis_tables, parity_tables, speed_tables
-from edgedet.bench.report.tables import Row, Table, interval, number, rate, signed
+from edgedet.bench.report.tables import Row, Table, interval, rate
 from edgedet.bench.result import BenchResult, Gate, ParityVerdict
 from edgedet.core.errors import abridged
+from edgedet.core.figures import number, signed
 from edgedet.metrics.comparison import Change
 
 Tone = Literal["pass", "fail", "doubt", "plain"]
