@@ -1,6 +1,6 @@
 """Gaussian Soft-NMS (Bodla et al., 2017)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +13,6 @@ _GRID_SIDE = 32000  # the largest whose areas, and sums of two, still fit 32 bit
 _FEW_BOXES = 300  # up to this many, taking them in turn is faster than looking for the overlapping pairs
 _PAIRS_PER_OVERLAP = 6  # roughly, of the pairs that overlap from left to right, one in this many really does
 _MOST_NEIGHBOURS = 25  # per box; past this, boxes soon decay below the floor, and taking them in turn is faster
-_dnn: Any = cv2.dnn  # its type stubs do not know that it takes arrays
 
 
 class _Overlaps(NamedTuple):
@@ -37,14 +36,14 @@ def _decay_in_turn(xyxy: np.ndarray, scores: np.ndarray, floor: float) -> np.nda
     shifted = xyxy - xyxy.min()
     scale = _GRID_SIDE / max(float(shifted.max()), 1)
     xywh = boxes.xyxy_to_xywh(np.rint(shifted * scale).astype(np.int32))
-    decayed, rows = _dnn.softNMSBoxes(
-        xywh,
-        scores,
+    decayed, rows = cv2.dnn.softNMSBoxes(
+        xywh.tolist(),
+        scores.tolist(),
         score_threshold=floor,
         nms_threshold=0.0,
         top_k=0,
         sigma=SIGMA,
-        method=_dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN,
+        method=cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN,
     )
     result = np.zeros_like(scores)
     result[np.asarray(rows, int)] = decayed

@@ -1,7 +1,6 @@
 """Non-maximum suppression, class by class."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import cv2
 import numpy as np
@@ -14,7 +13,6 @@ from edgedet.runtime.nms.soft_nms import FLOOR, soft_nms
 
 _FEW_BOXES = 200
 _CLASS_GAP = 2.0**22  # pixels; wider than any box, and exact beside a float32 in a float64
-_hard_nms: Any = cv2.dnn.NMSBoxes  # its type stubs do not know that it takes arrays
 
 
 def hard_survivors(candidates: Detections, iou: float, limit: int | None) -> np.ndarray:
@@ -59,13 +57,19 @@ def _all_survivors(candidates: Detections, iou: float) -> np.ndarray:
     if len(scores) <= _FEW_BOXES:  # one call then serves all classes, moved apart
         xywh = xywh.astype(float)
         xywh[:, 0] += candidates.class_ids * _CLASS_GAP
-        return np.asarray(_hard_nms(xywh, scores, 0.0, iou), int)
+        return _greedy_nms(xywh, scores, iou)
     kept_by_group = []
     for rows in _by_class(candidates):
         for group in split_islands(candidates.xyxy, rows, iou):
-            kept_by_group.append(group.take(_hard_nms(xywh[group], scores[group], 0.0, iou)))
+            kept_by_group.append(group[_greedy_nms(xywh[group], scores[group], iou)])
     kept = np.concatenate(kept_by_group)
     return kept[np.argsort(-scores[kept], kind="stable")]
+
+
+def _greedy_nms(xywh: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
+    """The rows that are kept, whatever their class. OpenCV reads a list of boxes much faster than an array."""
+    kept = cv2.dnn.NMSBoxes(xywh.tolist(), scores.tolist(), score_threshold=0.0, nms_threshold=iou)
+    return np.asarray(kept, int)
 
 
 def _soft_suppress(candidates: Detections, floor: float) -> Detections:
