@@ -55,6 +55,7 @@ SHAPES = [
 ]
 HATS = [*NARROW_DARKNET, "train.epochs=20"]
 AERIAL = ["train.epochs=12"]
+AERIAL_AT_HALF_SIZE = ["train={imgsz: 320, epochs: 2, batch: 8}"]
 DRONES = ["train={imgsz: 640, epochs: 4, batch: 8}"]
 DRONES_ON_RESNET18 = [
     "weights=resnet18",
@@ -79,7 +80,7 @@ PARTS = {
     "st-yolov5": Part("visdrone", ["yolov5n", "st-yolov5n:p2", "st-yolov5n"], SMALL_OBJECTS, AERIAL),
     "st-yolo11n-choice": Part("visdrone", ["st-yolo11n", "yolo11n", *IDEAS], SMALL_OBJECTS, AERIAL, split="tuning"),
     "st-yolo11n": Part("visdrone", ["st-yolov5n", "yolo11n", "st-yolo11n"], SMALL_OBJECTS, AERIAL),
-    "tiles": Part("visdrone", ["yolo11n", "yolo11n-tiled"], SMALL_OBJECTS, AERIAL, tile=640),
+    "tiles": Part("visdrone", ["yolo11n", "yolo11n-tiled"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE, tile=640),
 }
 
 
