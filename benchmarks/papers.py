@@ -21,6 +21,7 @@ from dim_scenes import write_dim_copy
 from edgedet.bench.speed.stopwatch import TimedVariant
 from edgedet.bench.speed.timing import time_pipelines
 from edgedet.core.bundle import Bundle
+from edgedet.core.figures import signed, signed_range
 from edgedet.core.logging import log_to_stderr
 from edgedet.core.recipe import load_recipe
 from edgedet.data.formats.loading import load_dataset
@@ -142,9 +143,9 @@ def compare(name, job, trained, options):
         for change in variant.differences:
             figure = f"{change.metric}:{change.class_name}" if change.class_name else change.metric
             if figure in part.figures:
-                interval = "no interval" if change.low is None else f"{change.low:+.1f} to {change.high:+.1f}"
+                interval = signed_range(change.low, change.high, 1)
                 ends = f"{change.before:.1f} to {change.after:.1f}"
-                print(f"    {figure}: {ends}, {change.value:+.1f} ({interval}), {change.verdict}")
+                print(f"    {figure}: {ends}, {signed(change.value, 1)} ({interval}), {change.verdict}")
 
 
 def exported(run, job, options):

@@ -7,8 +7,10 @@ on standard error, and no bars. The command line runs inside `log_to_stderr`, wh
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import length_hint
 from typing import TYPE_CHECKING, TypeVar
 
 from edgedet.core.redaction import redact
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _library_logger = logging.getLogger("edgedet")
+_SECONDS_BETWEEN_LINES = 30
 
 
 class _StderrHandler(logging.Handler):
@@ -76,9 +79,20 @@ def progress_bar() -> Iterator["Progress"]:
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
-    """The items, with a progress bar where bars are shown."""
-    if not _bars_are_shown():
-        yield from items
-        return
-    with progress_bar() as bar:
-        yield from bar.track(items, total=total, description=description)
+    """The items, with a progress bar where bars are shown. Elsewhere, a long step logs how far it is."""
+    if _bars_are_shown():
+        with progress_bar() as bar:
+            yield from bar.track(items, total=total, description=description)
+    else:
+        yield from _with_progress_lines(items, description, total or length_hint(items))
+
+
+def _with_progress_lines(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """`total` is zero if it is not known."""
+    of_total = f" of {total}" if total else ""
+    last_line = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            _library_logger.info(f"{description}: {done}{of_total}")
+            last_line = time.monotonic()

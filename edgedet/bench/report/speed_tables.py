@@ -2,7 +2,7 @@
 
 from edgedet.bench.report.tables import Row, Table, rate
 from edgedet.bench.result import UNAVAILABLE, BenchResult, Latency, Telemetry
-from edgedet.core.figures import Number, number
+from edgedet.core.figures import Number, number, signed
 
 STAGES = {"preprocess": "Pre-process", "inference": "Inference", "postprocess": "Post-process"}
 _PERCENTILES = ("p50", "p90", "p99", "max")
@@ -85,7 +85,7 @@ def soak(result: BenchResult) -> Table | None:
     return Table(
         title="Soak",
         caption=f"{result.variants[0].name} ran for {result.soak.last.end_s:.0f} s without a pause, and its median "
-        f"latency changed by {result.soak.drift_percent:+.1f}%.",
+        f"latency changed by {signed(result.soak.drift_percent, 1)}%.",
         headings=["", *_PERCENTILES, "FPS", *sensed],
         rows=rows,
     )

@@ -29,7 +29,9 @@ def rate(per_second: float | None) -> Number:
 
 
 def interval(estimate: Estimate, change: bool = True, digits: int = 2) -> Number:
-    if change or estimate.low is None:
+    if estimate.low is None:
+        return number(None)
+    if change:
         return signed_range(estimate.low, estimate.high, digits)
     return Number(f"{number(estimate.low, digits)} to {number(estimate.high, digits)}")
 
