@@ -2,35 +2,28 @@
 
 import argparse
 import json
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from camera_rig import BUNDLE, rig
-from common import HERE, INFERENCE, VIDEO, peer_command, race, ratio
+from camera_rig import BUNDLE
+from common import HERE, INFERENCE, VIDEO, looped_video, peer_command, race, ratio
 from side import frames
 
 LOOPS = 40
 
 
 def main(rounds):
-    with tempfile.TemporaryDirectory() as folder:
-        video, count = Path(folder, "minute.mp4"), LOOPS * sum(1 for _ in frames(str(VIDEO)))
-        subprocess.run(
-            [*rig.FFMPEG, "-stream_loop", str(LOOPS - 1), "-i", VIDEO, "-an", "-c", "copy", video], check=True
-        )
+    video, count = looped_video(LOOPS), LOOPS * sum(1 for _ in frames(str(VIDEO)))
 
-        def loop(name, **options):
-            return [HERE / "camera_loops.py", name, json.dumps({"video": video, **options}, default=str), str(count)]
+    def loop(name, **options):
+        return [HERE / "camera_loops.py", name, json.dumps({"video": video, **options}, default=str), str(count)]
 
-        theirs = {"model": INFERENCE / "peer.xml", "shape": (384, 640)}
-        sides = {
-            "edgedet": [sys.executable, *loop("ours", bundle=BUNDLE)],
-            "peer": peer_command(*loop("peer", **theirs)),
-            "peer, one PyTorch thread": peer_command(*loop("peer", **theirs, torch_threads=1)),
-        }
-        times = race(sides, rounds)
+    theirs = {"model": INFERENCE / "peer.xml", "shape": (384, 640)}
+    sides = {
+        "edgedet": [sys.executable, *loop("ours", bundle=BUNDLE)],
+        "peer": peer_command(*loop("peer", **theirs)),
+        "peer, one PyTorch thread": peer_command(*loop("peer", **theirs, torch_threads=1)),
+    }
+    times = race(sides, rounds)
     for name, timing in times.items():
         print(f"{name}: {1000 / timing['ms']:.1f} FPS over {count} frames")
     best = min((timing for name, timing in times.items() if name.startswith("peer")), key=lambda timing: timing["ms"])

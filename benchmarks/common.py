@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import venv
 from contextlib import ExitStack
 from pathlib import Path
@@ -48,6 +49,16 @@ def edgedet(*arguments, statuses=(0,)):
     return json.loads(done.stdout)
 
 
+def looped_video(loops):
+    """The 720p H.264 clip, so many times over."""
+    path = WORK / "videos" / f"dashcam-{loops}-times.mp4"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        repeated = ["-stream_loop", str(loops - 1), "-i", VIDEO]
+        subprocess.run(["ffmpeg", "-v", "error", *repeated, "-an", "-c", "copy", path], check=True)
+    return path
+
+
 def side(factory, frames=VIDEO, **options):
     """The command that serves timings of `module.function(**options)`, in the environment it needs."""
     arguments = [HERE / "side.py", frames, factory, json.dumps(options, default=str)]
@@ -89,9 +100,10 @@ def _block(worker):
 def peer_accuracy(model, shape, dataset, script="peer.py", **options):
     """The peer's detections on the validation split, scored by the evaluator that scores ours."""
     samples = dataset.split("val")
-    images, found = WORK / "images.json", WORK / "detections.json"
-    images.write_text(json.dumps([str(sample.path) for sample in samples]))
-    peer("predict", script, model=model, shape=shape, images=images, out=found, **options)
-    tables = [np.array(rows, np.float32).reshape(-1, 6) for rows in json.loads(found.read_text())]
+    with tempfile.TemporaryDirectory() as folder:
+        images, found = Path(folder, "images.json"), Path(folder, "detections.json")
+        images.write_text(json.dumps([str(sample.path) for sample in samples]))
+        peer("predict", script, model=model, shape=shape, images=images, out=found, **options)
+        tables = [np.array(rows, np.float32).reshape(-1, 6) for rows in json.loads(found.read_text())]
     detections = [Detections(table[:, :4], table[:, 4], table[:, 5].astype(int)) for table in tables]
     return coco_accuracy(samples, detections, dataset.class_names)

@@ -1,13 +1,12 @@
 """Makes a synthetic dim copy of a dataset: each photo as a small sensor would record it in little, uneven light."""
 
 import hashlib
-import json
 
 import cv2
 import numpy as np
+from yolo_files import write_description, write_sample
 
-from edgedet.core import boxes
-from edgedet.core.media.images import read_image, write_image
+from edgedet.core.media.images import read_image
 from edgedet.data.formats.loading import load_dataset
 
 GAMMA = 2.2
@@ -27,21 +26,15 @@ def dimmed(image, random):
 
 
 def write_dim_copy(source, folder):
-    """A YOLO dataset with the source's names, labels and splits. Returns its data.yaml, which is written last."""
+    """A YOLO dataset with the source's names, labels and splits. Returns its data.yaml."""
     description = folder / "data.yaml"
     if description.is_file():
         return description
     dataset = load_dataset(source)
     for split in ("train", "val"):
-        for kind in ("images", "labels"):
-            (folder / kind / split).mkdir(parents=True, exist_ok=True)
         for sample in dataset.split(split):
             random = np.random.default_rng(list(hashlib.sha1(sample.path.name.encode()).digest()))
-            write_image(folder / "images" / split / sample.path.name, dimmed(read_image(sample.path), random))
-            objects = sample.select(~sample.crowd)
-            centres = (objects.xyxy[:, :2] + objects.xyxy[:, 2:]) / 2
-            shares = np.hstack([centres, boxes.sizes(objects.xyxy)]) / ([sample.width, sample.height] * 2)
-            label_file = folder / "labels" / split / f"{sample.path.stem}.txt"
-            np.savetxt(label_file, np.column_stack([objects.class_ids, shares]), fmt="%d %.6f %.6f %.6f %.6f")
-    description.write_text(json.dumps({"train": "images/train", "val": "images/val", "names": dataset.class_names}))
+            image, objects = dimmed(read_image(sample.path), random), sample.select(~sample.crowd)
+            write_sample(folder, split, sample.path.name, image, objects.xyxy, objects.class_ids)
+    write_description(folder, dataset.class_names)
     return description

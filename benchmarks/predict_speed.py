@@ -4,23 +4,11 @@ python benchmarks/predict_speed.py BUNDLE [ROUNDS]
 """
 
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 
-from common import DATA, VIDEO, WORK, edgedet
-
-
-def long_video():
-    """The 720p H.264 clip, twelve times over."""
-    path = WORK / "predict" / "long.mp4"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(
-            ["ffmpeg", "-v", "error", "-stream_loop", "11", "-i", VIDEO, "-an", "-c", "copy", path], check=True
-        )
-    return path
+from common import DATA, edgedet, looped_video
 
 
 def frames_per_second(bundle, source, option):
@@ -32,7 +20,7 @@ def frames_per_second(bundle, source, option):
 
 if __name__ == "__main__":
     rounds = int(sys.argv[2]) if len(sys.argv) > 2 else 5
-    for source in (DATA / "coco/images/val", long_video()):
+    for source in (DATA / "coco/images/val", looped_video(12)):
         for option in ("--no-annotate", "--annotate"):
             rates = [frames_per_second(sys.argv[1], source, option) for _ in range(rounds)]
             print(f"{source.name} {option}: {statistics.median(rates):.0f} FPS ({min(rates):.0f}–{max(rates):.0f})")
