@@ -15,8 +15,7 @@ def write_sample(folder, split, name, image, xyxy, class_ids):
         file.parent.mkdir(parents=True, exist_ok=True)
     write_image(image_file, image)
     height, width = image.shape[:2]
-    centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-    shares = np.hstack([centres, boxes.sizes(xyxy)]) / [width, height, width, height]
+    shares = boxes.xyxy_to_cxcywh(xyxy) / [width, height, width, height]
     np.savetxt(label_file, np.column_stack([class_ids, shares]), fmt="%d %.6f %.6f %.6f %.6f")
 
 

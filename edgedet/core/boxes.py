@@ -17,6 +17,10 @@ def xyxy_to_xywh(xyxy: np.ndarray) -> np.ndarray:
     return xywh
 
 
+def xyxy_to_cxcywh(xyxy: np.ndarray) -> np.ndarray:
+    return np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, sizes(xyxy)])
+
+
 def xywh_to_xyxy(xywh: np.ndarray) -> np.ndarray:
     xyxy = xywh.copy()
     xyxy[:, 2:] += xywh[:, :2]

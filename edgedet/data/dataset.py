@@ -43,6 +43,7 @@ class Sample:
     ignore_xyxy: np.ndarray
     dropped: int = 0  # boxes that had no area inside the image
     clipped: int = 0  # boxes that lay partly outside it
+    as_read: np.ndarray | None = None  # all the boxes as their file has them, if any was dropped or clipped
     coco_ids: CocoIds | None = None
     label_file: Path | None = None
 
@@ -64,6 +65,8 @@ class Sample:
         xyxy = xyxy.reshape(-1, 4)
         inside = boxes.clip(xyxy, width, height).astype(np.float32)
         visible = has_area(inside)
+        dropped = len(visible) - int(np.count_nonzero(visible))
+        clipped = int(np.count_nonzero(overhangs(xyxy, inside) & visible))
         sample = cls(
             path=path,
             width=width,
@@ -73,8 +76,9 @@ class Sample:
             crowd=np.zeros(len(inside), bool) if crowd is None else np.asarray(crowd, bool),
             areas=boxes.areas(inside) if areas is None else np.asarray(areas, np.float32),
             ignore_xyxy=_NO_BOXES if ignore_xyxy is None else boxes.clip(ignore_xyxy, *size).astype(np.float32),
-            dropped=len(visible) - int(np.count_nonzero(visible)),
-            clipped=int(np.count_nonzero(overhangs(xyxy, inside) & visible)),
+            dropped=dropped,
+            clipped=clipped,
+            as_read=xyxy if dropped or clipped else None,
             coco_ids=coco_ids,
             label_file=label_file,
         )

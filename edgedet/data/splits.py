@@ -112,7 +112,9 @@ def kept_apart(dataset: Dataset, may_redefine: bool = True) -> Dataset:
         held_files = {identities[sample].target for sample in splits.get(name, [])}
         if may_redefine and training_files and training_files <= held_files:
             splits[name] = [sample for sample in splits[name] if identities[sample].target not in training_files]
-            dataset.notes.append(f"every training image was also listed for {long_name}; they are left out of that")
+            dataset.notes.append(
+                f"every training image was also listed for {long_name}; none of them counts as a {long_name} image"
+            )
         elif leaked := {sample for sample in splits["train"] if identities[sample].target in held_files}:
             splits["train"] = [sample for sample in splits["train"] if sample not in leaked]
             dataset.notes.append(

@@ -132,3 +132,13 @@ def test_labels_that_predict_wrote_lead_back_to_the_originals(cli, bundle, datas
     assert cli("predict", bundle, original, "--format", "coco", "--out", tmp_path / "out").status == 0
     for path in (tmp_path / "out", tmp_path / "out/coco-annotations.json"):
         assert [sample.path for sample in load_dataset(path).samples] == [original]
+
+
+def test_a_correction_to_one_of_two_written_formats_is_not_passed_over(cli, bundle, photos, tmp_path):
+    out = tmp_path / "labelled"
+    cli("predict", bundle, photos, "--format", "coco,yolo", "--out", out)
+    shutil.copytree(photos, out / "images")
+    assert len(load_dataset(out).samples) == len(list(photos.iterdir()))
+    with next((out / "labels").iterdir()).open("a") as label:
+        label.write("0 0.5 0.5 0.9 0.9\n")
+    assert cli("eval", bundle, "--data", out).refused("has different boxes")

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from edgedet.core.errors import EdgedetError, abridged, parameter, unknown_name
 from edgedet.core.files import exists
 from edgedet.data.dataset import Dataset, Problems, Sample
 from edgedet.data.formats import coco, visdrone, voc, yolo
+from edgedet.data.formats.box_conventions import wrong_convention
 from edgedet.data.formats.common import DatasetPath, too_many
 from edgedet.data.formats.other_formats import refuse_other_formats, unnamed_labels
+from edgedet.data.formats.two_formats import first_difference
 from edgedet.data.frames import refuse_archive
 from edgedet.data.naming import UNSPLIT, plain_split
 from edgedet.data.splits import kept_apart, with_validation
@@ -28,6 +31,8 @@ READERS: dict[str, Callable[[DatasetPath], Dataset | None]] = {
     "yolo folder": yolo.read_folder,
     "nested coco": coco.read_nested,
 }
+# By reader, the later ones whose labels may lie in the same folder. A data.yaml has none, as it says which are meant.
+_RIVALS = {"visdrone": ("coco", "yolo folder"), "voc": ("coco", "yolo folder"), "coco": ("yolo folder",)}
 
 
 class NoLabelsError(EdgedetError):
@@ -68,9 +73,11 @@ def _read(path: Path) -> Dataset:
         raise EdgedetError(f"dataset {path} does not exist: check the path")
     refuse_archive(path)
     source = DatasetPath(path)
-    for read in READERS.values():
+    for name, read in READERS.items():
         if dataset := read(source):
             _check_labels(dataset)
+            for rival in _RIVALS.get(name, ()):
+                _check_against(READERS[rival], source, dataset)
             return dataset
     refuse_other_formats(source)
     if label_file := unnamed_labels(source):
@@ -81,6 +88,21 @@ def _read(path: Path) -> Dataset:
     )
 
 
+def _check_against(read_rival: Callable[[DatasetPath], Dataset | None], source: DatasetPath, dataset: Dataset) -> None:
+    """It is an error if the folder also has labels in a rival format, and they say something else."""
+    rival = None
+    with suppress(EdgedetError):  # files that make no dataset are no rival
+        rival = read_rival(source) if source.path.is_dir() else None
+    if rival and (difference := first_difference(dataset, rival)):
+        sample, counterpart = difference
+        dataset.problems.error(
+            source.path,
+            None,
+            f"{sample.path.name} has different boxes in {sample.label_file} and in {counterpart.label_file}: "
+            "remove the labels of the format that is out of date, or give the right one's data.yaml or JSON file",
+        )
+
+
 def _check_labels(dataset: Dataset) -> None:
     samples = dataset.samples
     if not samples and not any(problem.severity == "error" for problem in dataset.problems):
@@ -89,7 +111,7 @@ def _check_labels(dataset: Dataset) -> None:
         raise EdgedetError(f"{dataset.path} names two classes '{repeated[0]}': give each its own name")
     parts = {"boxes": samples} | {f"{name} boxes": split for name, split in dataset.splits.items()}
     for name, part in parts.items():
-        if fault := _misplaced_boxes(name, part):
+        if fault := wrong_convention(name, part, dataset.format) or _misplaced_boxes(name, part):
             dataset.problems.error(dataset.path, None, fault)
             break
     dropped = sum(sample.dropped for sample in samples)
