@@ -99,20 +99,24 @@ def agreement(images: Sequence[PairCounts], runs: int | None = None, resamples: 
     reference_boxes, other_boxes, shared, iou_sum, pairs, score_shift_sum = group_sums.T
     weights = resample_weights(len(groups), resamples)
 
-    def percent(part: np.ndarray, whole: np.ndarray, counts_boxes: bool = False) -> Estimate:
-        series = 100 * ratio(weighted_sum(part, weights), weighted_sum(whole, weights))
-        one_box = 100 / max(1, whole.sum()) if counts_boxes else 0
-        return Estimate.of(series, int(np.count_nonzero(whole)), one_box)
+    def shared_of(whole: np.ndarray) -> Estimate:
+        return Estimate.of_share(
+            weighted_sum(shared, weights), weighted_sum(whole, weights), int(np.count_nonzero(whole))
+        )
+
+    def mean_in_percent(total: np.ndarray, count: np.ndarray) -> Estimate:
+        series = 100 * ratio(weighted_sum(total, weights), weighted_sum(count, weights))
+        return Estimate.of(series, int(np.count_nonzero(count)))
 
     return Agreement(
         images=len(images),
         reference_boxes=int(reference_boxes.sum()),
         boxes=int(other_boxes.sum()),
         shared=int(shared.sum()),
-        kept=percent(shared, reference_boxes, counts_boxes=True).clipped(0, 100),
-        confirmed=percent(shared, other_boxes, counts_boxes=True).clipped(0, 100),
-        overlap=percent(iou_sum, shared).clipped(0, 100),
-        score_shift=percent(score_shift_sum, pairs),
+        kept=shared_of(reference_boxes),
+        confirmed=shared_of(other_boxes),
+        overlap=mean_in_percent(iou_sum, shared).clipped(0, 100),
+        score_shift=mean_in_percent(score_shift_sum, pairs),
     )
 
 

@@ -4,6 +4,8 @@ A *series* is an array that holds one metric's value on the images as they are, 
 resample. It is NaN where the metric is undefined.
 """
 
+import math
+
 import numpy as np
 
 from edgedet.core.schema import Schema
@@ -13,6 +15,7 @@ LEAST_IMAGES = 10  # resampling fewer says nothing of the next image
 _PERCENTILES = (2.5, 97.5)
 _WIDENING = 6  # an interval on n images grows by this over n
 _UNSEEN_BOXES = 2
+_Z = 1.96  # of a 95% interval
 
 
 class Estimate(Schema):
@@ -40,6 +43,26 @@ class Estimate(Schema):
         half_width *= 1 + _WIDENING / images
         half_width = np.hypot(half_width, _UNSEEN_BOXES * one_box)
         return cls(value=rounded(value), low=rounded(value - half_width), high=rounded(value + half_width))
+
+    @classmethod
+    def of_share(cls, part: np.ndarray, whole: np.ndarray, images: int) -> "Estimate":
+        """The percentage that one series of box counts is of another, with Wilson's interval.
+
+        That is on as many independent trials as the bootstrap finds the boxes to be worth: it sees that the boxes of
+        one image succeed or fail together. But it alone would call 20 out of 20 certain.
+        """
+        if not whole[0]:
+            return cls()
+        share = float(part[0] / whole[0])
+        if images < LEAST_IMAGES:
+            return cls(value=rounded(100 * share))
+        variance = float(np.nanvar(ratio(part[1:], whole[1:]))) * images / (images - 1)
+        # Where every box went one way, nothing shows how alike an image's boxes are, so each image counts once.
+        trials = min(float(whole[0]), share * (1 - share) / variance) if variance > 1e-12 else images
+        centre = (share + _Z**2 / (2 * trials)) / (1 + _Z**2 / trials)
+        half_width = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2)) / (1 + _Z**2 / trials)
+        low, high = 100 * (centre - half_width), 100 * (centre + half_width)
+        return cls(value=rounded(100 * share), low=rounded(low), high=rounded(high))
 
     def clipped(self, least: float, most: float = np.inf) -> "Estimate":
         """With its interval cut off where the figure's range ends."""

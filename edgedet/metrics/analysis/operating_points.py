@@ -1,6 +1,5 @@
 """Precision and recall at a score threshold: their intervals, their curves, and the threshold that meets a goal."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ import numpy as np
 from edgedet.core.errors import EdgedetError, parameter
 from edgedet.core.schema import Schema
 from edgedet.metrics.analysis.outcomes import Kind, Outcomes
-from edgedet.metrics.bootstrap import LEAST_IMAGES, Estimate, ratio, rounded, weighted_sum
+from edgedet.metrics.bootstrap import Estimate, ratio, rounded, weighted_sum
 
 CANDIDATE_SCORES = np.arange(1, 100) / 100
 CURVE_SCORES = CANDIDATE_SCORES[::2]
 LEAST_TUNING_IMAGES = 5  # that hold a class, for its threshold to be more than chance
-_Z = 1.96  # of a 95% interval
 
 
 class OperatingPoint(Schema):
@@ -151,26 +149,7 @@ def _point(score: float | None, counts: np.ndarray, series: np.ndarray) -> Opera
         objects=int(objects[0]),
         found=int(found[0]),
         false_alarms=int(false_alarms[0]),
-        precision=_share(found, found + false_alarms, images=int(np.count_nonzero(counts[1] + counts[2]))),
-        recall=_share(found, objects, images=int(np.count_nonzero(counts[0]))),
+        precision=Estimate.of_share(found, found + false_alarms, images=int(np.count_nonzero(counts[1] + counts[2]))),
+        recall=Estimate.of_share(found, objects, images=int(np.count_nonzero(counts[0]))),
         f1=rounded(ratio(200 * found, objects + found + false_alarms)[0]),
     )
-
-
-def _share(part: np.ndarray, whole: np.ndarray, images: int) -> Estimate:
-    """A percentage with Wilson's interval, on as many independent trials as the bootstrap finds the boxes to be worth.
-
-    Boxes of one image succeed or fail together, which the bootstrap sees. But it alone would call 20 out of 20 certain.
-    """
-    if not whole[0]:
-        return Estimate()
-    share = float(part[0] / whole[0])
-    if images < LEAST_IMAGES:
-        return Estimate(value=rounded(100 * share))
-    variance = float(np.nanvar(ratio(part[1:], whole[1:]))) * images / (images - 1)
-    # Where every box went one way, nothing shows how alike an image's boxes are, so each image counts once.
-    trials = min(float(whole[0]), share * (1 - share) / variance) if variance > 1e-12 else images
-    centre = (share + _Z**2 / (2 * trials)) / (1 + _Z**2 / trials)
-    half_width = _Z * math.sqrt(share * (1 - share) / trials + _Z**2 / (4 * trials**2)) / (1 + _Z**2 / trials)
-    low, high = 100 * (centre - half_width), 100 * (centre + half_width)
-    return Estimate(value=rounded(100 * share), low=rounded(low), high=rounded(high))
