@@ -230,6 +230,14 @@ def test_counts_are_by_zone_and_class_and_do_not_flicker():
     assert counts[-1] == {None: {}, "pump": {}}
 
 
+def test_a_box_in_one_frame_alone_is_not_counted_for_long():
+    watching, head = camera(rule()), (INSIDE, HEAD)
+    frames = [[head], [head, (OUTSIDE, PERSON)]] + [[]] * 4
+    counts = [show(watching, step / 10, objects).counts[None] for step, objects in enumerate(frames)]
+    assert counts[1] == {"head": 1, "person": 1}
+    assert counts[3:] == [{"head": 1}] * 3
+
+
 def test_new_settings_and_another_order_of_classes_repeat_no_alarm():
     watching = camera(rule(seconds=0))
     assert len(show(watching, 0, [(INSIDE, HEAD)]).events) == 1

@@ -22,6 +22,7 @@ _OUTAGE_SECONDS = 0.5  # a frame that is this much later than one lost frame wou
 _LONGEST_FIRST_INTERVAL = 1.0
 _COUNT_HOLD_SECONDS = 1.0  # an object that flickers is counted through its lapses
 _BLUR_HOLD_SECONDS = 1.0  # and blurred through them
+_FIRST_COUNT_HOLD_SECONDS = 0.15  # a box that was seen only once is more likely a false alarm than such an object
 _SAME_PLACE = 0.8  # the IoU at which a new box to blur replaces an old one
 
 
@@ -52,6 +53,7 @@ class _Sighting(NamedTuple):
     clock: float
     class_name: str
     zones: list[str]
+    is_first: bool
 
 
 class Analyzer:
@@ -139,16 +141,20 @@ class Analyzer:
             zone: contains(corners, anchor_points(seen.found.xyxy, seen.shape, self._scene.zone_anchor(zone)))
             for zone, corners in self._scene.zones.items()
         }
+        earlier = self._sightings
         self._sightings = {
             track: sighting
-            for track, sighting in self._sightings.items()
+            for track, sighting in earlier.items()
             if seen.clock - sighting.clock < _COUNT_HOLD_SECONDS and track in seen.tracks.alive
         }
         for row, name in reversed(list(enumerate(seen.found.names))):
             zones = [zone for zone, is_inside in inside.items() if is_inside[row]]
-            self._sightings[seen.tracks.numbers[row]] = _Sighting(seen.clock, name, zones)
+            track = seen.tracks.numbers[row]
+            self._sightings[track] = _Sighting(seen.clock, name, zones, is_first=track not in earlier)
         counts: dict[str | None, Counter[str]] = {zone: Counter() for zone in (None, *inside)}
         for sighting in self._sightings.values():
+            if sighting.is_first and seen.clock - sighting.clock > _FIRST_COUNT_HOLD_SECONDS:
+                continue
             for zone in (None, *sighting.zones):
                 counts[zone][sighting.class_name] += 1
         return {zone: dict(by_class) for zone, by_class in counts.items()}
