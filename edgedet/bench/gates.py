@@ -128,8 +128,8 @@ def _regression_gates(old: _Measured, new: _Measured, options: BenchOptions, des
         option="--baseline latency",
         passed=not (is_slower(median, old_median) and is_slower(best, old_best)),
         detail=f"{described}p50 went from {old_median:.2f} to {median:.2f} ms a frame "
-        f"({median / old_median - 1:+.0%}), and the best turn by {best / old_best - 1:+.0%}; one must keep within "
-        f"{options.baseline_slowdown:g}% or {_TIMING_NOISE_MS:g} ms",
+        f"({median / old_median - 1:+.0%}), and by {best / old_best - 1:+.0%} in the fastest turn of timing. "
+        f"It fails if both are slower by over {options.baseline_slowdown:g}% and {_TIMING_NOISE_MS:g} ms",
     )
     before, after = old.accuracy, new.accuracy
     if before and after and before.objects:

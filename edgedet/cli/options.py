@@ -10,6 +10,12 @@ from edgedet.core.files import from_system
 
 _DATA_HELP = "A YOLO data.yaml, a COCO JSON file, or a Pascal VOC or VisDrone folder. Repeatable, to merge them."
 
+
+def _split_at_commas(given: list[str] | None) -> list[str] | None:
+    """The names in all of a repeatable option's values."""
+    return from_system(",".join(given)).split(",") if given else None
+
+
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A name from `edgedet recipes`, or a YAML file.")]
 Model = Annotated[
     Path, Argument(metavar="MODEL", help="A bundle, a .safetensors checkpoint, a YOLO .pt file or an ONNX file.")
@@ -21,7 +27,9 @@ Trained = Annotated[Path, Argument(metavar="CHECKPOINT", help="A .safetensors ch
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder written by `export` or `build`.")]
 Data = Annotated[list[Path], Option(metavar="PATH", help=_DATA_HELP)]
 OptionalData = Annotated[list[Path] | None, Option(metavar="PATH", help=_DATA_HELP)]
-Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these classes.")]
+Classes = Annotated[
+    list[str] | None, Option(metavar="A,B", callback=_split_at_commas, help="Keep only these classes. Repeatable.")
+]
 ClassMap = Annotated[
     list[str] | None,
     Option("--class-map", metavar="OLD=NEW", help="Rename or merge the dataset's classes. Repeatable."),

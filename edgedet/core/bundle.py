@@ -117,8 +117,8 @@ class Bundle:
         if not exists(folder):
             raise EdgedetError(f"bundle {folder} does not exist: check the path")
         if not is_file(folder / MANIFEST):
-            inner = folder / "bundle"
-            remedy = f"use {inner}" if (inner / MANIFEST).is_file() else "make one with `edgedet export`"
+            nearby = [other for other in (folder / "bundle", folder.parent) if (other / MANIFEST).is_file()]
+            remedy = f"use {nearby[0]}" if nearby else "make one with `edgedet export`"
             raise EdgedetError(f"{folder} is not a bundle, as it has no {MANIFEST}: {remedy}")
         stored = read_json(folder / MANIFEST)
         manifest = validate_stored(

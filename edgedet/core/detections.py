@@ -40,6 +40,11 @@ class Detections:
 
     def __getitem__(self, rows: Any) -> "Detections":
         """The detections picked by a mask, an index, an index array or a slice."""
+        if isinstance(rows, bool | np.bool_):  # NumPy would take it for row 0 or row 1
+            raise EdgedetError(
+                f"detections cannot be selected by {rows}: give a value for each. `names` is a list, so to select a "
+                'class by its name, use `found[[name == "car" for name in found.names]]`'
+            )
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], self.class_names)
 

@@ -20,14 +20,25 @@ def input_size(requested: str | None, long_side: int, samples: Sequence[Sample])
     """The (height, width) for an `--imgsz` of `HxW`, of one long side, or of nothing."""
     if requested is None:
         return fitted_size(long_side, samples)
+    sides = requested_sides(requested)
+    return (sides[0], sides[1]) if len(sides) == 2 else fitted_size(sides[0], samples)
+
+
+def requested_sides(requested: str) -> list[int]:
+    """The height and width in an `--imgsz`, or its one long side. A size that no network takes is refused."""
     if not re.fullmatch(r"[0-9]+([x×X][0-9]+)?", requested):
         raise EdgedetError(f"{parameter('imgsz', requested)}: expected a long side such as 640, or HxW such as 384x640")
     sides = [int(side) for side in re.findall("[0-9]+", requested)]
     if any(side % SIZE_STEP or not 2 * SIZE_STEP <= side <= MAX_SIDE for side in sides):
-        nearest = "x".join(str(min(_round_up(side), MAX_SIDE)) for side in sides)
+        nearest = [str(min(_round_up(side), MAX_SIDE)) for side in sides]
+        remedy = f"try {'x'.join(nearest)}"
+        if sides[0] > sides[-1]:
+            remedy += (
+                f" or, as the height comes first, {'x'.join(reversed(nearest))} for frames that are wider than tall"
+            )
         allowed = f"multiples of {SIZE_STEP} from {2 * SIZE_STEP} to {MAX_SIDE}"
-        raise EdgedetError(f"{parameter('imgsz', requested)}: sides must be {allowed}: try {nearest}")
-    return (sides[0], sides[1]) if len(sides) == 2 else fitted_size(sides[0], samples)
+        raise EdgedetError(f"{parameter('imgsz', requested)}: sides must be {allowed}: {remedy}")
+    return sides
 
 
 def _round_up(side: float) -> int:

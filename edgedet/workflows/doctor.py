@@ -80,11 +80,10 @@ def _checks(backend: Backend) -> list[Check]:
 
 
 def _instructions() -> Check:
-    flags = host.cpu_flags()
     dot_products = host.int8_instructions()
-    if dot_products or not flags:
+    if dot_products or not host.cpu_flags():
         return Check("CPU instructions", "ok", ", ".join(dot_products) or "not listed by this system")
-    found = f"{'AVX2, but ' if 'avx2' in flags else ''}no 8-bit dot product, so INT8 gains less"
+    found = "no 8-bit dot product, so INT8 gains less"
     return Check("CPU instructions", "advice", found, "compare the precisions with `edgedet bench`")
 
 

@@ -9,6 +9,7 @@ from edgedet.core.errors import parameter
 from edgedet.core.outputs import output_folder
 from edgedet.data.dataset import Dataset
 from edgedet.export.bundling import ExportOptions, write_bundle
+from edgedet.export.planning import plan_variants
 from edgedet.workflows.shared.exporting import ExportShape, prepared
 from edgedet.workflows.shared.results import ExportResult
 
@@ -25,6 +26,7 @@ def export(
     overwrite: bool = False,
 ) -> ExportResult:
     """Write a bundle, and report on the validation split whether what each target will take keeps to the budget."""
+    plan_variants(options.targets, options.precision, has_images=data is not None)  # refuses before a model is loaded
     if data is None:
         logger.warning(f"No {parameter('data')}: the bundle is float only, and its accuracy is unmeasured")
     with output_folder(out, "export", overwrite) as output, prepared(model, data, shape) as (source, images):

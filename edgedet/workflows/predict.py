@@ -15,7 +15,7 @@ from edgedet.data.dataset import Dataset
 from edgedet.data.formats.writers import WRITERS, Destination, OutputIds
 from edgedet.data.frames import find_media
 from edgedet.workflows.shared.detecting import FileDetector
-from edgedet.workflows.shared.models import RunOptions, open_pipeline, stored_thresholds
+from edgedet.workflows.shared.models import RunOptions, is_model, open_pipeline, stored_thresholds
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ def predict(model: Path, source: Path, out: Path | None, run: RunOptions, option
     check_threshold("score", options.score)
     check_threshold("iou", options.iou)
     formats = _formats(options)
+    if is_model(source) and not is_model(model):
+        raise EdgedetError(f"{source} is a model, and {model} is not: give the model first, and then what to detect in")
     by_class = stored_thresholds(model) if options.thresholds else {}
     if out and source.resolve().is_relative_to(out.resolve()):
         raise EdgedetError(f"{source} lies inside the output folder: choose another {parameter('out')}")

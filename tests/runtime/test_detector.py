@@ -205,6 +205,14 @@ def test_batch_refuses_one_image_and_takes_a_stack(detector, crowd):
     assert [found.names for found in detector.batch(np.stack([crowd] * 2))] == [detector(crowd).names] * 2
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_detections_are_not_selected_by_one_truth_value(count):
+    found = Detections(np.ones((count, 4)), np.ones(count), np.zeros(count, int), class_names=["car"])
+    with pytest.raises(EdgedetError, match="`names` is a list"):
+        found[found.names == "car"]
+    assert len(found[[name == "car" for name in found.names]]) == count
+
+
 def test_detections_give_names_crops_and_a_drawn_copy():
     image = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
     original, pil = image.copy(), Image.fromarray(image[..., ::-1])

@@ -163,3 +163,11 @@ def test_report_says_which_of_two_models_is_better_or_that_it_cannot_tell(cli, b
 def test_bad_options_are_refused_and_write_nothing(cli, bundle, scenes, tmp_path, options, words):
     outcome = cli("eval", bundle, "--data", scenes, *FLOAT, *options.split(), "--out", tmp_path / "out")
     assert outcome.refused(words) and not (tmp_path / "out").exists()
+
+
+def test_classes_can_be_given_in_several_options(cli, bundle, scenes, dataset):
+    first, second, _ = dataset.class_names
+    repeated = cli("eval", bundle, "--data", scenes, "--classes", first, "--classes", second, "--json").json
+    listed = cli("eval", bundle, "--data", scenes, "--classes", f"{first},{second}", "--json").json
+    assert [name for name, scores in repeated["classes"].items() if scores["objects"]] == [first, second]
+    assert repeated["map"] == listed["map"]

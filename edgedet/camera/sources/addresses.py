@@ -14,7 +14,7 @@ import cv2
 from edgedet.camera.config import Camera
 from edgedet.camera.credentials import encode_login, expand, secrets_of
 from edgedet.core import host
-from edgedet.core.errors import EdgedetError, unknown_name
+from edgedet.core.errors import EdgedetError, parameter, unknown_name
 from edgedet.core.media.video import VIDEO_SUFFIXES
 from edgedet.core.redaction import secrets_in
 
@@ -51,6 +51,8 @@ def parse_source(camera: Camera) -> Address:
     if text.isdecimal() or re.match(r"/dev/(video\d|v4l/)", text) or Path(text).is_char_device():
         path = f"/dev/video{text}" if text.isdecimal() else text
         return Address("device", name=path, target=path)
+    if text.lower().endswith((".yaml", ".yml")):
+        raise EdgedetError(f"a YAML file is no camera or video: give it as {parameter('config')}")
     return Address("file", name=text, target=text)
 
 

@@ -14,7 +14,7 @@ from edgedet.core.class_names import match_names
 from edgedet.core.media.images import image_size
 from edgedet.data.dataset import Dataset, Sample
 from edgedet.data.frames import media_files, still_images
-from edgedet.data.input_size import input_size
+from edgedet.data.input_size import input_size, requested_sides
 from edgedet.data.splits import shuffled, tuning_split
 from edgedet.export.bundling import ExportImages, ExportModel
 from edgedet.export.quantization.quantize import QuantParams
@@ -106,6 +106,8 @@ def open_exportable(model: Path, shape: ExportShape) -> Exportable:
             return replace(made, stages={**made.stages, Stage.TRAINED_SHAPE: scaled.pipeline(own)})
 
         return Exportable(class_names=imported.class_names, imported=True, source=converted)
+    if shape.imgsz is not None:
+        requested_sides(shape.imgsz)  # refuses a wrong size before PyTorch is loaded
     checkpoint = open_checkpoint(model, shape.classes)
 
     def source(samples: Sequence[Sample], labelled: Sequence[Sample]) -> ExportModel:

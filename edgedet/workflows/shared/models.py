@@ -38,6 +38,11 @@ class RunOptions:
     hints: OnnxHints = field(default_factory=OnnxHints)
 
 
+def is_model(path: Path) -> bool:
+    """Whether a path is a bundle, or is named as a model's file is."""
+    return path.suffix.lower() in (".pt", ".safetensors", ".onnx") or is_file(path / MANIFEST)
+
+
 def open_onnx(path: Path, hints: OnnxHints, classes: Sequence[str] | None = None) -> "ImportedModel | None":
     """None if the path is not an ONNX file's."""
     if path.suffix.lower() != ".onnx" or path.is_dir():
@@ -61,6 +66,11 @@ def open_checkpoint(path: Path, classes: Sequence[str] | None = None) -> "Checkp
         raise EdgedetError(f"{path} is a bundle, which is final: give the checkpoint that it was exported from")
     if path.suffix.lower() == ".onnx":
         raise EdgedetError(f"{path} can be exported but not trained or pruned: give a checkpoint or a YOLO .pt file")
+    if is_file(path) and not is_model(path):
+        raise EdgedetError(
+            f"{path} is not a model that edgedet reads: give a YOLO .pt file, a .safetensors checkpoint or, "
+            "unless it is to be pruned, an ONNX file"
+        )
     from edgedet.models.loading import load_model
 
     checkpoint = load_model(path)
@@ -98,8 +108,8 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
 
 
 def model_name(model: Path) -> str:
-    """Trainers leave RUN/best.* or RUN/weights/best.*, and the run's name says more."""
-    if model.stem != "best":
+    """Trainers leave RUN/best.* or RUN/weights/best.*, and the run's name says more, if the path gives one."""
+    if model.stem != "best" or model.parent == Path():
         return valid_text(model.stem)
     folder = model.resolve().parent
     run = folder.parent if folder.name == "weights" else folder
