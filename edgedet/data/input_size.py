@@ -33,9 +33,7 @@ def requested_sides(requested: str) -> list[int]:
         nearest = [str(min(_round_up(side), MAX_SIDE)) for side in sides]
         remedy = f"try {'x'.join(nearest)}"
         if sides[0] > sides[-1]:
-            remedy += (
-                f" or, as the height comes first, {'x'.join(reversed(nearest))} for frames that are wider than tall"
-            )
+            remedy += f" or, as the height comes first, {'x'.join(reversed(nearest))} for wide frames"
         allowed = f"multiples of {SIZE_STEP} from {2 * SIZE_STEP} to {MAX_SIDE}"
         raise EdgedetError(f"{parameter('imgsz', requested)}: sides must be {allowed}: {remedy}")
     return sides

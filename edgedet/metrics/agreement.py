@@ -100,9 +100,8 @@ def agreement(images: Sequence[PairCounts], runs: int | None = None, resamples: 
     weights = resample_weights(len(groups), resamples)
 
     def shared_of(whole: np.ndarray) -> Estimate:
-        return Estimate.of_share(
-            weighted_sum(shared, weights), weighted_sum(whole, weights), int(np.count_nonzero(whole))
-        )
+        draws = int(np.count_nonzero(whole))
+        return Estimate.of_share(weighted_sum(shared, weights), weighted_sum(whole, weights), images=draws)
 
     def mean_in_percent(total: np.ndarray, count: np.ndarray) -> Estimate:
         series = 100 * ratio(weighted_sum(total, weights), weighted_sum(count, weights))

@@ -116,7 +116,8 @@ def test_alike_frames_are_resampled_together():
     kept, lost = count_pairs(found((A, 0.9)), found((A, 0.9))), count_pairs(found((A, 0.9)), found())
     frames = ([kept] * 10 + [lost] * 10) * 10
     apart, together = agreement(frames).kept, agreement(frames, runs=20).kept
-    assert 10**0.5 < (together.high - together.low) / (apart.high - apart.low) < 6  # a tenth as many draws
+    assert (apart.low, apart.high) == pytest.approx((43.1, 56.9), abs=0.5)  # Wilson's for 100 of 200
+    assert (together.low, together.high) == pytest.approx((29.9, 70.1), abs=1.5)  # and for 10 of 20
 
 
 @pytest.mark.parametrize(
