@@ -6,8 +6,10 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from edgedet.core.bundle import Variant
 from edgedet.core.detections import Detections
 from edgedet.core.parallel import mapped, usable_cores
+from edgedet.runtime.backends.table import runs_on_this_cpu
 from edgedet.runtime.pipeline import Pipeline
 
 _STREAMS = 2
@@ -50,7 +52,15 @@ class ParallelPipeline(Pipeline):
 
 def open_streams(open_pipeline: Callable[[int | None], Pipeline], images: int, batch: int) -> Pipeline:
     """A pipeline on the CPU for scoring that many `images`. `open_pipeline` takes its threads, or None for all."""
-    cores = usable_cores()
-    if cores < _STREAMS or images < _LEAST_IMAGES or batch > 1:
+    if not _are_worth_opening(images, batch):
         return open_pipeline(None)
-    return ParallelPipeline([open_pipeline(cores // _STREAMS) for _ in range(_STREAMS)])
+    return ParallelPipeline([open_pipeline(usable_cores() // _STREAMS) for _ in range(_STREAMS)])
+
+
+def suits_streams(variant: Variant, images: int, batch: int) -> bool:
+    """Whether to score a variant by `open_streams`. Not on an accelerator, nor where its target limits its threads."""
+    return runs_on_this_cpu(variant.backend) and not variant.threads and _are_worth_opening(images, batch)
+
+
+def _are_worth_opening(images: int, batch: int) -> bool:
+    return usable_cores() >= _STREAMS and images >= _LEAST_IMAGES and batch == 1

@@ -102,7 +102,9 @@ def measure(
         logger.info(f"Comparing with the float graph on {result.frames}")
         result = with_agreement(result, bundle, source, openers, deployed=deployed, pictures=pictures)
     if dataset and analysis:
-        logger.info(f"Scoring {counted(len(dataset.split('val')), 'image')}")
+        images = len(dataset.split("val"))
+        logger.info(f"Scoring {counted(images, 'image')}")
+        openers |= {each.variant.name: partial(each.open_to_score, images) for each in variants}
         result = with_labelled_parity(
             result, bundle, dataset, openers, deployed, options=analysis, pictures=pictures, tuning=tuning
         )

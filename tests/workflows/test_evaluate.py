@@ -11,6 +11,7 @@ from edgedet.core.bundle import Bundle
 from edgedet.core.errors import EdgedetError
 from edgedet.data.dataset import class_counts
 from edgedet.data.splits import tuning_split
+from edgedet.runtime import streams
 
 FLOAT = ("--backend", "onnxruntime", "--precision", "fp32")
 
@@ -171,3 +172,15 @@ def test_classes_can_be_given_in_several_options(cli, bundle, scenes, dataset):
     listed = cli("eval", bundle, "--data", scenes, "--classes", f"{first},{second}", "--json").json
     assert [name for name, scores in repeated["classes"].items() if scores["objects"]] == [first, second]
     assert repeated["map"] == listed["map"]
+
+
+@pytest.mark.parametrize("tile", [None, 64])
+def test_scoring_on_two_streams_changes_no_figure(bundle, scenes, monkeypatch, tile):
+    alone = api.evaluate(bundle, data=scenes, tile=tile)
+    opened, open_parallel = [], streams.ParallelPipeline
+    monkeypatch.setattr(streams, "_LEAST_IMAGES", 1)
+    monkeypatch.setattr(streams, "usable_cores", lambda: 2)
+    monkeypatch.setattr(streams, "ParallelPipeline", lambda parts: opened.append(len(parts)) or open_parallel(parts))
+    side_by_side = api.evaluate(bundle, data=scenes, tile=tile)
+    assert opened == [2]
+    assert side_by_side.classes == alone.classes

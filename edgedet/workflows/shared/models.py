@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,8 @@ from edgedet.core.files import exists, is_file, valid_text
 from edgedet.data.dataset import Sample
 from edgedet.data.input_size import input_size
 from edgedet.runtime.pipeline import Pipeline
-from edgedet.runtime.selection import open_fastest
+from edgedet.runtime.selection import open_fastest, open_variant
+from edgedet.runtime.streams import open_streams, suits_streams
 
 if TYPE_CHECKING:
     from edgedet.export.importing.imported import ImportedModel
@@ -78,7 +80,10 @@ def open_checkpoint(path: Path, classes: Sequence[str] | None = None) -> "Checkp
 
 
 def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = ()) -> tuple[Pipeline, str]:
-    """Any model's pipeline, and the name of what runs it. `samples` shape the input, where it is not fixed."""
+    """Any model's pipeline, and the name of what runs it.
+
+    `samples` are those that it will score. They shape the input, where it is not fixed.
+    """
     imported = open_onnx(path, options.hints)
     if path.is_dir() and not (path / "best.safetensors").is_file():
         if options.imgsz or options.device:
@@ -86,8 +91,7 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
                 "a bundle's input size and device are fixed at export: "
                 f"drop {parameter('imgsz')} and {parameter('device')}"
             )
-        variant, pipeline = open_fastest(Bundle.open(path), options.backend, options.precision, tile=options.tile)
-        return pipeline, variant.name
+        return _open_bundle(Bundle.open(path), options, images=len(samples))
     if options.backend or options.precision:
         raise EdgedetError(
             f"{parameter('backend')} and {parameter('precision')} choose among a bundle's variants: "
@@ -105,6 +109,15 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
     checkpoint.network.to(choose_device(options.device))
     size = input_size(options.imgsz, checkpoint.info.imgsz, samples)
     return torch_pipeline(checkpoint, *size, tile=options.tile), "pytorch-fp32"
+
+
+def _open_bundle(bundle: Bundle, options: RunOptions, images: int) -> tuple[Pipeline, str]:
+    variant, pipeline = open_fastest(bundle, options.backend, options.precision, tile=options.tile)
+    batch = pipeline.contract.input.batch
+    if suits_streams(variant, images, batch):
+        pipeline.close()
+        pipeline = open_streams(partial(open_variant, bundle, variant, tile=options.tile), images, batch)
+    return pipeline, variant.name
 
 
 def model_name(model: Path) -> str:
