@@ -16,18 +16,21 @@ LEAST_PAIRED_SCORE = 0.02
 
 
 def disagreement(reference: Detections, other: Detections) -> float:
-    """The mean, over `reference`'s boxes, of the score change plus the score-weighted IoU loss.
+    """The mean of `box_disagreements`. 0 means the same."""
+    return float(box_disagreements(reference, other).mean()) if len(reference) else 0.0
 
-    Each box is compared with the box of its class in `other` that overlaps it most. 0 means the same.
+
+def box_disagreements(reference: Detections, other: Detections) -> np.ndarray:
+    """For each of `reference`'s boxes, the score change plus the score-weighted IoU loss.
+
+    Each box is compared with the box of its class in `other` that overlaps it most.
     """
-    if not len(reference):
-        return 0.0
     if not len(other):
-        return 2 * float(reference.scores.mean())
+        return 2 * reference.scores
     overlaps = _same_class_iou(reference, other)
     best_iou = overlaps.max(axis=1)
     other_scores = other.scores[overlaps.argmax(axis=1)] * (best_iou > 0)
-    return float(np.mean(np.abs(reference.scores - other_scores) + reference.scores * (1 - best_iou)))
+    return np.asarray(np.abs(reference.scores - other_scores) + reference.scores * (1 - best_iou))
 
 
 class Agreement(Schema):

@@ -14,13 +14,14 @@ from edgedet.core.media.images import read_image
 from edgedet.core.thresholds import DEFAULT_IOU, DEFAULT_SCORE
 from edgedet.data.dataset import Sample
 from edgedet.metrics.accuracy import EVALUATION_SCORE, MOST_DETECTIONS, Accuracy
-from edgedet.metrics.agreement import disagreement
+from edgedet.metrics.agreement import box_disagreements, disagreement
 from edgedet.metrics.coco import coco_accuracy
 from edgedet.runtime.backends.table import float_backend
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.streams import open_streams
 
 _TRIAL_IMAGES = 8
+_MOST_ODD_SHARE = 0.005  # of the boxes, for those that only one of two like pipelines finds
 _ROUNDING = 2e-4  # of the boxes' mean score. Two float32 runtimes differ by far less, and FP16 by more
 
 
@@ -60,15 +61,19 @@ def find_the_same(first: Pipeline, second: Pipeline, samples: Sequence[Sample]) 
     inputs = [(pipeline.contract.input.height, pipeline.contract.input.width) for pipeline in (first, second)]
     if inputs[0] != inputs[1]:
         return False
-    compared_boxes = 0
+    compared_boxes = odd_boxes = 0
     for sample in samples[:_TRIAL_IMAGES]:
-        ours, theirs = detect_one(first, sample), detect_one(second, sample)
-        if abs(len(ours) - len(theirs)) > 1:  # one may lie right at the threshold
+        fewer, more = sorted((detect_one(first, sample), detect_one(second, sample)), key=len)
+        if len(more) == len(fewer) + 1:  # rounding decides for a box that lies right at the threshold of score or NMS
+            odd_box = np.argmax(box_disagreements(more, fewer) / more.scores)
+            more = more[np.arange(len(more)) != odd_box]
+            odd_boxes += 1
+        if len(more) != len(fewer):
             return False
-        if len(ours) and max(disagreement(ours, theirs), disagreement(theirs, ours)) > _ROUNDING * ours.scores.mean():
+        if len(more) and max(disagreement(more, fewer), disagreement(fewer, more)) > _ROUNDING * more.scores.mean():
             return False
-        compared_boxes += len(ours)
-    return compared_boxes > 0
+        compared_boxes += len(more)
+    return compared_boxes > 0 and odd_boxes <= _MOST_ODD_SHARE * compared_boxes
 
 
 def score(pipeline: Pipeline, samples: Sequence[Sample]) -> Accuracy:

@@ -2,11 +2,13 @@
 
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
+from edgedet import Detections
 from edgedet.core.bundle import Bundle, Stage
 from edgedet.export.graph import Graph
 from edgedet.export.quantization.drift import with_raised_logits
@@ -61,3 +63,26 @@ def test_scoring_that_began_meanwhile_is_finished_in_order(dataset, monkeypatch)
 
 def test_finding_nothing_shows_nothing(dataset):
     assert not find_the_same(source(-50), source(-50), dataset.split("train"))
+
+
+def finding(boxes_by_image):
+    """A pipeline that finds, in each image in turn, the boxes of those numbers in a row of like ones."""
+    turns = iter(boxes_by_image)
+
+    def detect(*_):
+        numbers = np.array(next(turns))
+        xyxy = np.array([0, 0, 8, 8], np.float32) + 10 * numbers[:, None]
+        return [Detections(xyxy, scores=0.9 - numbers / 200, class_ids=np.zeros(len(numbers), int))]
+
+    return SimpleNamespace(contract=Bundle.open(BUNDLE).manifest.contract, detect=detect)
+
+
+@pytest.mark.parametrize(
+    ("missing_by_image", "is_same"),
+    [({6: [40]}, True), ({6: [40, 41]}, False), (dict.fromkeys(range(8), (40,)), False)],
+)
+def test_one_box_at_a_threshold_is_rounding_but_more_are_not(dataset, missing_by_image, is_same):
+    whole = [range(100)] * 8
+    lacking = [[n for n in range(100) if n not in missing_by_image.get(image, ())] for image in range(8)]
+    assert find_the_same(finding(whole), finding(lacking), dataset.split("train")) == is_same
+    assert find_the_same(finding(lacking), finding(whole), dataset.split("train")) == is_same
