@@ -35,6 +35,7 @@ from edgedet.workflows.shared.training import CUT, conclude, located, validation
 logger = logging.getLogger(__name__)
 
 SMALLER_INPUT = "smaller-input"  # the folder, inside a run's, where the finalist with no cuts is fine-tuned
+WITH_CUTS = "with-cuts.safetensors"  # the other finalist, where that one is the better
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,9 @@ class _PruningRun:
             finalists.sort(key=lambda candidate: -(candidate.tuned_map or 0))
             kept = "The model with cuts" if finalists[0].is_cut else "The smaller input alone"
             logger.info(f"{kept} is the more accurate, and is kept")
+            if not finalists[0].is_cut:
+                with updating(self._out) as staging:
+                    tuned.save(staging / WITH_CUTS)
             others.remove(rival)
             update(self._out, candidates=[each.model_dump() for each in (*finalists, *others)])
 

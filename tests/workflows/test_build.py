@@ -165,6 +165,8 @@ class TestPrune:
         assert resumed.json["speed"]["speedup"] == chosen["speedup"] != other["speedup"]
         kept = read_checkpoint(tmp_path / "out/best.safetensors").info
         assert (kept.imgsz, bool(kept.replaced)) == (winner, winner == 96)
+        loser = tmp_path / "out" / ("with-cuts.safetensors" if winner == 64 else "smaller-input/best.safetensors")
+        assert read_checkpoint(loser).info.imgsz == other["imgsz"]
         assert "The ways to the goal" in cli(*command).out
 
     def test_an_unreachable_goal_gives_the_nearest_model_and_status_1(
