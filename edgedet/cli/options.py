@@ -11,9 +11,11 @@ from edgedet.core.files import from_system
 _DATA_HELP = "A YOLO data.yaml, a COCO JSON file, or a Pascal VOC or VisDrone folder. Repeatable, to merge them."
 
 
-def _split_at_commas(given: list[str] | None) -> list[str] | None:
-    """The names in all of a repeatable option's values."""
-    return from_system(",".join(given)).split(",") if given else None
+def split_at_commas(given: list[str] | None) -> list[str] | None:
+    """The items in all of a repeatable option's values."""
+    if not given:
+        return None
+    return [item.strip() for item in from_system(",".join(given)).split(",")]
 
 
 RecipeName = Annotated[str, Argument(metavar="RECIPE", help="A name from `edgedet recipes`, or a YAML file.")]
@@ -28,7 +30,7 @@ BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A folder written b
 Data = Annotated[list[Path], Option(metavar="PATH", help=_DATA_HELP)]
 OptionalData = Annotated[list[Path] | None, Option(metavar="PATH", help=_DATA_HELP)]
 Classes = Annotated[
-    list[str] | None, Option(metavar="A,B", callback=_split_at_commas, help="Keep only these classes. Repeatable.")
+    list[str] | None, Option(metavar="A,B", callback=split_at_commas, help="Keep only these classes. Repeatable.")
 ]
 ClassMap = Annotated[
     list[str] | None,
@@ -129,13 +131,11 @@ def limits_of(given: list[str] | None) -> list[str] | None:
 
 def class_map_of(pairs: list[str] | None) -> dict[str, str] | None:
     """From values of `--class-map`, each of which is `OLD=NEW[,OLD=NEW]`."""
-    if not pairs:
-        return None
     class_map: dict[str, str] = {}
-    for pair in from_system(",".join(pairs)).split(","):
+    for pair in split_at_commas(pairs) or ():
         old, _, new = (part.strip() for part in pair.partition("="))
         if not (old and new):
             raise EdgedetError(f"--class-map {pair}: expected OLD=NEW, such as pedestrian=person")
         if class_map.setdefault(old, new) != new:
             raise EdgedetError(f"--class-map makes '{old}' both '{class_map[old]}' and '{new}': keep one")
-    return class_map
+    return class_map or None

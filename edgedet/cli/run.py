@@ -148,7 +148,7 @@ def predict(
         iou=iou,
         annotate=annotate,
         overwrite=overwrite,
-        formats=[name.strip() for given in formats or () for name in given.split(",")],
+        formats=o.split_at_commas(formats) or [],
         dataset=open_dataset(data, class_map=o.class_map_of(class_map)) if data else None,
         classes=class_list(classes),
     )

@@ -102,8 +102,8 @@ def agreement(images: Sequence[PairCounts], runs: int | None = None, resamples: 
     reference_boxes, other_boxes, shared, iou_sum, pairs, score_shift_sum = group_sums.T
     weights = resample_weights(len(groups), resamples)
 
-    def shared_of(whole: np.ndarray, by_image: Sequence[int]) -> Estimate:
-        with_boxes = int(np.count_nonzero(by_image))
+    def shared_of(whole: np.ndarray) -> Estimate:
+        with_boxes = int(np.count_nonzero(whole))
         return Estimate.of_share(weighted_sum(shared, weights), weighted_sum(whole, weights), images=with_boxes)
 
     def mean_in_percent(total: np.ndarray, count: np.ndarray) -> Estimate:
@@ -115,8 +115,8 @@ def agreement(images: Sequence[PairCounts], runs: int | None = None, resamples: 
         reference_boxes=int(reference_boxes.sum()),
         boxes=int(other_boxes.sum()),
         shared=int(shared.sum()),
-        kept=shared_of(reference_boxes, [image.reference_boxes for image in images]),
-        confirmed=shared_of(other_boxes, [image.boxes for image in images]),
+        kept=shared_of(reference_boxes),
+        confirmed=shared_of(other_boxes),
         overlap=mean_in_percent(iou_sum, shared).clipped(0, 100),
         score_shift=mean_in_percent(score_shift_sum, pairs),
     )

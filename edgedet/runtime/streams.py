@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
 
-from edgedet.core.bundle import Variant
+from edgedet.core.bundle import Bundle, Variant
 from edgedet.core.detections import Detections
 from edgedet.core.parallel import mapped, usable_cores
 from edgedet.runtime.backends.table import runs_on_this_cpu
 from edgedet.runtime.pipeline import Pipeline
+from edgedet.runtime.selection import open_variant
 
 _STREAMS = 2
 _LEAST_IMAGES = 100  # on fewer, loading a graph again takes longer than it saves
@@ -57,9 +59,15 @@ def open_streams(open_pipeline: Callable[[int | None], Pipeline], images: int, b
     return ParallelPipeline([open_pipeline(usable_cores() // _STREAMS) for _ in range(_STREAMS)])
 
 
-def suits_streams(variant: Variant, images: int, batch: int) -> bool:
-    """Whether to score a variant by `open_streams`. Not on an accelerator, nor where its target limits its threads."""
-    return runs_on_this_cpu(variant.backend) and not variant.threads and _are_worth_opening(images, batch)
+def open_variant_streams(bundle: Bundle, variant: Variant, images: int, tile: int | None) -> Pipeline | None:
+    """A variant's streams for scoring that many `images`, or None where one pipeline should run it.
+
+    That is on an accelerator, where its target limits its threads, and for few images.
+    """
+    batch = bundle.manifest.contract.input.batch
+    if not runs_on_this_cpu(variant.backend) or variant.threads or not _are_worth_opening(images, batch):
+        return None
+    return open_streams(partial(open_variant, bundle, variant, tile=tile), images, batch)
 
 
 def _are_worth_opening(images: int, batch: int) -> bool:

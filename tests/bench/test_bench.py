@@ -1,19 +1,21 @@
 import csv
 import json
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from edgedet.bench.diagnosis import DiagnosisOptions
 from edgedet.bench.parity.labelled import steps, with_labelled_parity
-from edgedet.bench.speed.stopwatch import load_frames
+from edgedet.bench.speed.stopwatch import TimedVariant, load_frames
 from edgedet.core.bundle import Bundle, Stage
 from edgedet.core.media.images import read_image, write_image
 from edgedet.core.media.video import VideoWriter
 from edgedet.data.formats.loading import load_dataset
 from edgedet.data.synthetic import write_scenes
-from edgedet.metrics.scoring import float_pipeline
+from edgedet.metrics.scoring import float_pipeline, score
+from edgedet.runtime import streams
 
 ONE = ("--backend", "onnxruntime", "--precision", "int8")
 
@@ -173,3 +175,16 @@ def test_bad_options_are_refused_before_any_timing(cli, bundle, measured, scenes
 def test_a_camera_url_is_refused_without_its_password(cli, bundle):
     outcome = cli("bench", bundle, "--source", "rtsp://admin:hunter2@127.0.0.1/live")
     assert outcome.refused("not a URL") and "hunter2" not in outcome.err
+
+
+@pytest.mark.parametrize(("threads", "images", "is_parallel"), [(None, 100, True), (None, 99, False), (1, 100, False)])
+def test_many_images_are_scored_on_two_streams_unless_threads_are_given(
+    bundle, dataset, monkeypatch, threads, images, is_parallel
+):
+    monkeypatch.setattr(streams, "usable_cores", lambda: 2)
+    opened = Bundle.open(bundle)
+    timed = TimedVariant(opened, opened.manifest.variants[0], threads=threads)
+    samples = dataset.split("val")
+    with closing(timed.open_to_score(images)) as scoring, closing(timed.open()) as single:
+        assert isinstance(scoring, streams.ParallelPipeline) == is_parallel
+        assert score(scoring, samples).map == score(single, samples).map

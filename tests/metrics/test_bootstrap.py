@@ -106,11 +106,11 @@ def test_backgrounds_and_silence_have_defined_answers():
     assert agreement(list(map(count_pairs, nothing, nothing))).kept.value is None
 
 
-@pytest.mark.parametrize("runs", [None, 20])
-def test_keeping_every_box_has_wilsons_interval_on_the_images(runs):
+@pytest.mark.parametrize(("runs", "wilsons_low"), [(None, 95.4), (20, 83.9)])
+def test_keeping_every_box_has_wilsons_interval_on_what_is_resampled(runs, wilsons_low):
     both = found((A, 0.9), (B, 0.9))
     kept = agreement([count_pairs(both, both)] * 79, runs=runs).kept
-    assert (kept.low, kept.high) == pytest.approx((95.4, 100), abs=0.05)
+    assert (kept.low, kept.high) == pytest.approx((wilsons_low, 100), abs=0.05)
 
 
 def test_alike_frames_are_resampled_together():

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from edgedet.export.quantization.calibration import read_views
 from edgedet.metrics.budget import Budget, Judgement
 from edgedet.metrics.scoring import detect_all
 from edgedet.models.checkpoint import read_checkpoint
+from edgedet.workflows.shared.models import model_name
 
 
 @pytest.fixture(scope="module")
@@ -190,3 +192,11 @@ def test_a_plain_folder_calibrates_and_catches_a_collapse(cli, trained, scenes, 
     (tmp_path / "harsh.yaml").write_text("method: percentile\npercentile: 70")
     monkeypatch.setattr(calibrator, "_FALLBACK_STEPS", ())
     assert cli(*command, "--calibration", tmp_path / "harsh.yaml", "--out", tmp_path / "c").status == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("best.pt", "best"), ("hats.pt", "hats"), ("runs/hats/weights/best.pt", "hats"), ("hats/best.onnx", "hats")],
+)
+def test_a_model_is_named_after_its_run_only_where_the_path_names_one(path, name):
+    assert model_name(Path(path)) == name

@@ -20,7 +20,7 @@ from edgedet.runtime.backends.base import Backend, Lane
 from edgedet.runtime.backends.table import BACKENDS
 from edgedet.runtime.pipeline import Batch, Pipeline
 from edgedet.runtime.selection import open_variant
-from edgedet.runtime.streams import open_streams, suits_streams
+from edgedet.runtime.streams import open_variant_streams
 
 MOST_FRAMES = 48
 _MOST_FRAME_BYTES = 64 * MIB  # 48 frames of 4K video would take 1.2 GB
@@ -55,10 +55,9 @@ class TimedVariant:
 
     def open_to_score(self, images: int) -> Pipeline:
         """For the most images in a second, and not the least time for each."""
-        batch = self.bundle.manifest.contract.input.batch
-        if self.threads or not suits_streams(self.variant, images, batch):
+        if self.threads:
             return self.open()
-        return open_streams(self.open, images, batch)
+        return open_variant_streams(self.bundle, self.variant, images, self.tile) or self.open()
 
 
 def load_frames(sources: Sequence[Path]) -> list[np.ndarray]:

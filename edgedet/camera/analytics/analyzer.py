@@ -22,7 +22,7 @@ _OUTAGE_SECONDS = 0.5  # a frame that is this much later than one lost frame wou
 _LONGEST_FIRST_INTERVAL = 1.0
 _COUNT_HOLD_SECONDS = 1.0  # an object that flickers is counted through its lapses
 _BLUR_HOLD_SECONDS = 1.0  # and blurred through them
-_FIRST_COUNT_HOLD_SECONDS = 0.15  # a box that was seen only once is more likely a false alarm than such an object
+_FIRST_COUNT_HOLD_SECONDS = 0.15  # a box that was seen only once is probably a false alarm, so it is counted briefly
 _SAME_PLACE = 0.8  # the IoU at which a new box to blur replaces an old one
 
 
@@ -53,7 +53,7 @@ class _Sighting(NamedTuple):
     clock: float
     class_name: str
     zones: list[str]
-    is_first: bool
+    counted_until: float
 
 
 class Analyzer:
@@ -150,10 +150,11 @@ class Analyzer:
         for row, name in reversed(list(enumerate(seen.found.names))):
             zones = [zone for zone, is_inside in inside.items() if is_inside[row]]
             track = seen.tracks.numbers[row]
-            self._sightings[track] = _Sighting(seen.clock, name, zones, is_first=track not in earlier)
+            hold = _COUNT_HOLD_SECONDS if track in earlier else _FIRST_COUNT_HOLD_SECONDS
+            self._sightings[track] = _Sighting(seen.clock, name, zones, counted_until=seen.clock + hold)
         counts: dict[str | None, Counter[str]] = {zone: Counter() for zone in (None, *inside)}
         for sighting in self._sightings.values():
-            if sighting.is_first and seen.clock - sighting.clock > _FIRST_COUNT_HOLD_SECONDS:
+            if seen.clock > sighting.counted_until:
                 continue
             for zone in (None, *sighting.zones):
                 counts[zone][sighting.class_name] += 1

@@ -95,7 +95,7 @@ def _label_text(result: Result) -> str:
     found = result.unfiltered
     found = found[found.scores >= result.scene.scores[found.class_ids]]
     fractions = found.xyxy / np.tile(result.image.shape[1::-1], 2)
-    rows = np.hstack([(fractions[:, :2] + fractions[:, 2:]) / 2, boxes.sizes(fractions)])
+    rows = boxes.xyxy_to_cxcywh(fractions)
     return "".join(
         f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
         for class_id, (x, y, width, height) in zip(found.class_ids.tolist(), rows.tolist(), strict=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +11,8 @@ from edgedet.core.files import exists, is_file, valid_text
 from edgedet.data.dataset import Sample
 from edgedet.data.input_size import input_size
 from edgedet.runtime.pipeline import Pipeline
-from edgedet.runtime.selection import open_fastest, open_variant
-from edgedet.runtime.streams import open_streams, suits_streams
+from edgedet.runtime.selection import open_fastest
+from edgedet.runtime.streams import open_variant_streams
 
 if TYPE_CHECKING:
     from edgedet.export.importing.imported import ImportedModel
@@ -113,11 +112,11 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
 
 def _open_bundle(bundle: Bundle, options: RunOptions, images: int) -> tuple[Pipeline, str]:
     variant, pipeline = open_fastest(bundle, options.backend, options.precision, tile=options.tile)
-    batch = pipeline.contract.input.batch
-    if suits_streams(variant, images, batch):
-        pipeline.close()
-        pipeline = open_streams(partial(open_variant, bundle, variant, tile=options.tile), images, batch)
-    return pipeline, variant.name
+    streams = open_variant_streams(bundle, variant, images, options.tile)
+    if streams is None:
+        return pipeline, variant.name
+    pipeline.close()
+    return streams, variant.name
 
 
 def model_name(model: Path) -> str:
