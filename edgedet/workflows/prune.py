@@ -1,6 +1,5 @@
 """`edgedet prune`."""
 
-import copy
 import logging
 import shutil
 from collections.abc import Sequence
@@ -161,7 +160,7 @@ class _PruningRun:
             if rival is None:
                 return tuned
             logger.info(f"Fine-tuning at {rival.imgsz} px with no cuts, to compare")
-            smaller = copy.deepcopy(self._source).with_info(imgsz=rival.imgsz)
+            smaller = self._source.with_info(imgsz=rival.imgsz)
             with claimed(self._rival_out):
                 tuned_rival = self._fine_tune(smaller, self._rival_out)
             finalists = [
@@ -194,10 +193,17 @@ class _PruningRun:
         with still_images(media, len(fitting), held_out) as frames:
             labeller = torch_pipeline(source, source.info.imgsz, source.info.imgsz)
             samples = [*fitting, *model_labelled(labeller, frames)]
-            teacher = teacher_for(model, source)
-            return fit(
-                TrainingRun(model, spec, samples, tuning, folder=folder, hardware=self._hardware, teacher=teacher)
+            run = TrainingRun(
+                model,
+                spec,
+                samples,
+                tuning,
+                folder=folder,
+                hardware=self._hardware,
+                teacher=teacher_for(model, source),
+                judge=self._search.judged_map,
             )
+            return fit(run)
 
 
 def _changes(source: Checkpoint, pruned: Checkpoint, samples: Sequence[Sample]) -> dict[str, Any]:
