@@ -1,15 +1,9 @@
 """How a pruned model is trained back to health."""
 
-from collections.abc import Sequence
-
 from edgedet.core.recipe import SIZE_STEP, TrainSpec
-from edgedet.data.dataset import Sample
-from edgedet.data.input_size import fitted_size
-from edgedet.metrics.views import Views, judging_images
 from edgedet.models.checkpoint import Checkpoint
 from edgedet.models.network import Network
 from edgedet.models.surgery import layer_widths
-from edgedet.models.torch_backend import torch_pipeline
 from edgedet.pruning.cost import gflops
 from edgedet.training.schedule import Schedule
 
@@ -17,7 +11,6 @@ from edgedet.training.schedule import Schedule
 _RATE, _DEEP_CUT_RATE = 0.4, 1.2
 _DEEP_CUT = 0.7  # deep cuts leave less than this share of the multiply-adds
 _RECOVERY_EPOCHS = 20
-_JUDGING_BATCH = 4
 
 
 def fine_tuning_spec(source: Checkpoint, epochs: int | None, images: int) -> TrainSpec:
@@ -53,15 +46,3 @@ def has_same_layers(model: Checkpoint, source: Checkpoint) -> bool:
 def teacher_for(model: Checkpoint, source: Checkpoint) -> Network | None:
     """A model that only has a smaller input starts as the source's equal on such images, and has nothing to learn."""
     return None if has_same_layers(model, source) else source.network
-
-
-class ViewJudge:
-    """Scores models on views of the judging images, which are the same for each. `train` has the tuning images too."""
-
-    def __init__(self, train: Sequence[Sample], spec: TrainSpec) -> None:
-        self._train, self._tile = train, spec.tile
-        self._views = Views(judging_images(train), mirror=spec.augment.mirror)
-
-    def map(self, model: Checkpoint) -> float:
-        size = fitted_size(model.info.imgsz, self._train)
-        return self._views.score(torch_pipeline(model, *size, batch=_JUDGING_BATCH, tile=self._tile)).map or 0

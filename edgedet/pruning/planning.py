@@ -11,7 +11,7 @@ from edgedet.metrics.evidence import TRUSTED_IMAGES, WORKING_MAP50, is_enough
 # Roughly what a candidate costs: timing and exporting, the search, and for each epoch of fine-tuning one of the pruned
 # model with its teacher, and a cheaper one at a smaller input alone. The dense model's further epochs come once.
 _FIXED_SECONDS = 50
-_SEARCH_IMAGES = 2500  # the search and the judging of blends take as long as training on this many
+_SEARCH_IMAGES = 2000  # the search takes as long as training on this many
 _EPOCHS_PER_EPOCH = 1.8
 _LEAST_EPOCH_SHARE = 0.1  # of training's epochs; with fewer, a pruned model does not recover
 _FAIR_EPOCH_SHARE = 0.25  # fine-tuning is shortened as far as this to leave time for a second candidate

@@ -20,9 +20,12 @@ import torch
 from edgedet.core.files import temporary_folder
 from edgedet.core.recipe import SIZE_STEP, PruneSpec
 from edgedet.data.dataset import Sample
+from edgedet.data.input_size import fitted_size
 from edgedet.data.splits import tuning_split
+from edgedet.metrics.views import Views, judging_images
 from edgedet.models.checkpoint import Checkpoint, read_checkpoint
-from edgedet.pruning.fine_tuning import ViewJudge, fine_tuning_spec
+from edgedet.models.torch_backend import torch_pipeline
+from edgedet.pruning.fine_tuning import fine_tuning_spec
 from edgedet.pruning.goal import Goal, Speed, Speedometer, open_speedometer
 from edgedet.pruning.pruner import Pruner
 
@@ -32,6 +35,7 @@ _STEP_SHARE = 0.05  # of the time that is left, cut before importance is measure
 _SIZES_WITH_CUTS = 3
 _MOST_SPEEDUP_FROM_CUTS = 2.3  # a way that needs more of them is tried only if there is no other
 _MOST_RACES = 4
+_BATCH = 4
 _LASTING_SHARE = 0.25  # of what cuts lose, which fine-tuning does not win back
 _LEAST_LEVEL_LOSS, _MOST_LEVEL_LOSS = 0.2, 1.0  # points of mAP: the bounds on what a head level may cost
 
@@ -96,7 +100,8 @@ class Search:
 
     def judged_map(self, model: Checkpoint) -> float:
         """On views of the judging images."""
-        return self._judge.map(model)
+        size = fitted_size(model.info.imgsz, self._train)
+        return self._views.score(torch_pipeline(model, *size, batch=_BATCH, tile=self._spec.tile)).map or 0
 
     def _ways(self, goal: PruneSpec) -> list[int | None]:
         """The input sizes at which to cut, and None for a smaller input alone."""
@@ -187,8 +192,8 @@ class Search:
         return self._source_maps[imgsz]
 
     @cached_property
-    def _judge(self) -> ViewJudge:
-        return ViewJudge(self._train, self._spec)
+    def _views(self) -> Views:
+        return Views(judging_images(self._train), mirror=self._spec.augment.mirror)
 
     @cached_property
     def _pruner(self) -> Pruner:

@@ -21,10 +21,5 @@ class ModelEma:
         torch._foreach_lerp_(self._averages, self._current, 1 - decay)
 
 
-def move_towards(network: Network, other: Network, share: float) -> None:
-    """Take a network's weights and batch-norm statistics that `share` of the way to those of one like it."""
-    torch._foreach_lerp_(_float_tensors(network), _float_tensors(other), share)
-
-
 def _float_tensors(network: Network) -> list[torch.Tensor]:
     return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

@@ -6,7 +6,7 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain, islice
@@ -26,7 +26,6 @@ from edgedet.models.checkpoint import Checkpoint, read_checkpoint, read_tensors,
 from edgedet.models.network import Network, to_network_input
 from edgedet.models.norms import fused_norms, unfuse
 from edgedet.models.torch_backend import torch_pipeline
-from edgedet.training.blending import best_blend
 from edgedet.training.hardware import Hardware
 from edgedet.training.loader import Batch, TrainingImages, batches
 from edgedet.training.records import History, draw_batch, draw_curves, log_epoch
@@ -49,21 +48,16 @@ class TrainingRun:
     folder: Path  # claimed by the caller
     hardware: Hardware
     teacher: Network | None = None
-    judge: Callable[[Checkpoint], float] | None = None  # gives a model's mAP, for a fine-tuning that ends in a blend
 
 
 def fit(run: TrainingRun) -> Checkpoint:
-    """Train, or go on from the last whole epoch in the run's folder.
-
-    Returns the best epoch's weights or, with a `judge`, the best blend of the last epoch's and the starting ones.
-    """
+    """Train, or go on from the last whole epoch in the run's folder. Returns the best epoch's weights."""
     hardware = run.hardware
     schedule = Schedule.fit(run.spec, len(run.train), hardware.processes)
     images = TrainingImages(run.train, schedule, run.start.info.model.enhance, run.start.info.pixel_range)
     network = copy.deepcopy(run.start.network)  # the caller may go on to prune or score its own
     prepare_norms(network, images, hardware.device)
     trainer = Trainer(network, run.spec, hardware, run.teacher)
-    starting_network = copy.deepcopy(network) if run.judge else None
     history = _resume(run, trainer)
     first = len(history) + 1
     logger.info(
@@ -98,9 +92,6 @@ def fit(run: TrainingRun) -> Checkpoint:
             history.append(hardware.from_first(row))
     if len(history) < schedule.epochs:
         logger.info(f"Stopped early: no gain on the tuning split in {schedule.patience} epochs")
-    if run.judge and starting_network:
-        last = replace(run.start, network=trainer.ema.network)
-        _save_best(run, best_blend(last, starting_network, run.judge), epoch=len(history))
     return _conclude(run, history) if hardware.rank == 0 else run.start
 
 
@@ -155,7 +146,8 @@ def _finish_epoch(run: TrainingRun, trainer: Trainer, schedule: Schedule, histor
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
         # Later epochs have the lower rate, and are better than a small split can show. A lucky early one must not win.
         if _best_epoch(history, _NOISE / math.sqrt(len(run.tuning))) == epoch:
-            _save_best(run, averaged, epoch)
+            with updating(run.folder) as staging:
+                averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(staging / BEST)
     row["seconds"] = time.perf_counter() - started
     with updating(run.folder) as staging:
         log_epoch(staging, history)
@@ -163,11 +155,6 @@ def _finish_epoch(run: TrainingRun, trainer: Trainer, schedule: Schedule, histor
         save_tensors(staging / STATE, trainer.state(), json.dumps(history))
     left = (schedule.epochs - epoch) * statistics.mean(done["seconds"] for done in history)
     logger.info(f"{line}, {row['seconds']:.0f} s, {timedelta(seconds=round(left))} left")
-
-
-def _save_best(run: TrainingRun, model: Checkpoint, epoch: int) -> None:
-    with updating(run.folder) as staging:
-        model.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(staging / BEST)
 
 
 def _best_epoch(history: History, slack: float = 0.0) -> int:

@@ -16,7 +16,7 @@ from edgedet.data.splits import tuning_split
 from edgedet.export.bundling import ExportOptions
 from edgedet.models.checkpoint import Checkpoint, read_checkpoint
 from edgedet.models.torch_backend import choose_device
-from edgedet.pruning.fine_tuning import ViewJudge, fine_tuning_spec
+from edgedet.pruning.fine_tuning import fine_tuning_spec
 from edgedet.pruning.goal import Goal
 from edgedet.pruning.planning import (
     Attempt,
@@ -172,8 +172,7 @@ def train_on(
         if not result:
             fitting, tuning = tuning_split(dataset.split("train"))
             settings = fine_tuning_spec(start, epochs, len(fitting))
-            judge = ViewJudge(dataset.split("train"), settings).map
-            best = fit(TrainingRun(start, settings, fitting, tuning, folder=out, hardware=hardware, judge=judge))
+            best = fit(TrainingRun(start, settings, fitting, tuning, folder=out, hardware=hardware))
             result = conclude(out, best, validation_accuracy(best, dataset))
     return TrainResult(**located(result, out))
 

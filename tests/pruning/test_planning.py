@@ -61,5 +61,5 @@ def test_a_build_leaves_time_for_a_second_try_or_else_aims_low():
         return fine_tuning_epochs(spec, LONG, images=500), first_speedup(spec, LONG, images=500, max_drop=1)
 
     assert plan(2) == (20, 1.4)
-    assert plan(1.5) == (15, 1.4)  # 250 s of searching and exporting, and 15 × 4.6 epochs of 15 s, fit in 1,350 s
+    assert plan(1.5) == (16, 1.4)  # 220 s of searching and exporting, and 16 × 4.6 epochs of 15 s, fit in 1,350 s
     assert plan(1.2) == (20, 1.2)

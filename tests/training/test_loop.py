@@ -3,14 +3,17 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
+from edgedet.data.formats.loading import load_dataset
 from edgedet.data.synthetic import write_scenes
 from edgedet.models.checkpoint import read_checkpoint
 from edgedet.training import loop
 from edgedet.training.trainer import Trainer
+from edgedet.workflows.compression import train_on
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +114,15 @@ def test_training_stops_early_and_keeps_the_last_epoch_within_noise_of_the_best(
     monkeypatch.setattr(loop, "score", lambda *given: score(*given).model_copy(update={"map": next(figures)}))
     result = cli(*command, "--set", "train={epochs: 9, patience: 2}", "--out", tmp_path, "--json").json
     assert (result["epochs"], len(log(tmp_path))) == (3, 4)
+
+
+def test_further_training_leaves_the_model_that_it_was_given_as_it_was(cli, command, tmp_path):
+    assert cli(*command, "--out", tmp_path / "source").status == 0
+    source = read_checkpoint(tmp_path / "source" / "best.safetensors")
+    dataset = load_dataset(Path(command[command.index("--data") + 1]))
+    train_on(source, dataset, epochs=1, out=tmp_path / "further")
+    torch.testing.assert_close(source.network.state_dict(), weights(tmp_path / "source"), atol=0, rtol=0)
+    assert not all(map(torch.equal, weights(tmp_path / "further").values(), weights(tmp_path / "source").values()))
 
 
 def test_two_processes_train_as_one_that_accumulates(cli, command, tmp_path):
