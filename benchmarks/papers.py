@@ -80,7 +80,7 @@ PARTS = {
     "faster-rcnn": Part("sky", ["faster-rcnn", "faster-rcnn-uav"], BY_SIZE, DRONES),
     "st-yolov5": Part("visdrone", ["yolov5n", "st-yolov5n"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE),
     "st-yolo11n-choice": Part("visdrone", ["st-yolo11n", "yolo11n", *IDEAS], SMALL_OBJECTS, AERIAL, split="tuning"),
-    "st-yolo11n": Part("visdrone", ["st-yolov5n", "yolo11n", "st-yolo11n"], SMALL_OBJECTS, AERIAL),
+    "st-yolo11n": Part("visdrone", ["st-yolov5n", "yolo11n", "st-yolo11n"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE),
     "tiles": Part("visdrone", ["yolo11n", "yolo11n-tiled"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE, tile=640),
 }
 

@@ -48,10 +48,12 @@ class TrainingRun:
     folder: Path  # claimed by the caller
     hardware: Hardware
     teacher: Network | None = None
+    # A fine-tuning starts near its best, so the epoch that leads on the tuning split is only the luckiest.
+    keeps_last_epoch: bool = False
 
 
 def fit(run: TrainingRun) -> Checkpoint:
-    """Train, or go on from the last whole epoch in the run's folder. Returns the best epoch's weights."""
+    """Train, or go on from the last whole epoch in the run's folder. Returns the kept epoch's weights."""
     hardware = run.hardware
     schedule = Schedule.fit(run.spec, len(run.train), hardware.processes)
     images = TrainingImages(run.train, schedule, run.start.info.model.enhance, run.start.info.pixel_range)
@@ -145,7 +147,7 @@ def _finish_epoch(run: TrainingRun, trainer: Trainer, schedule: Schedule, histor
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
         # Later epochs have the lower rate, and are better than a small split can show. A lucky early one must not win.
-        if _best_epoch(history, _NOISE / math.sqrt(len(run.tuning))) == epoch:
+        if run.keeps_last_epoch or _best_epoch(history, _NOISE / math.sqrt(len(run.tuning))) == epoch:
             with updating(run.folder) as staging:
                 averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(staging / BEST)
     row["seconds"] = time.perf_counter() - started

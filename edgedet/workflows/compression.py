@@ -172,7 +172,8 @@ def train_on(
         if not result:
             fitting, tuning = tuning_split(dataset.split("train"))
             settings = fine_tuning_spec(start, epochs, len(fitting))
-            best = fit(TrainingRun(start, settings, fitting, tuning, folder=out, hardware=hardware))
+            run = TrainingRun(start, settings, fitting, tuning, folder=out, hardware=hardware, keeps_last_epoch=True)
+            best = fit(run)
             result = conclude(out, best, validation_accuracy(best, dataset))
     return TrainResult(**located(result, out))
 

@@ -193,10 +193,17 @@ class _PruningRun:
         with still_images(media, len(fitting), held_out) as frames:
             labeller = torch_pipeline(source, source.info.imgsz, source.info.imgsz)
             samples = [*fitting, *model_labelled(labeller, frames)]
-            teacher = teacher_for(model, source)
-            return fit(
-                TrainingRun(model, spec, samples, tuning, folder=folder, hardware=self._hardware, teacher=teacher)
+            run = TrainingRun(
+                model,
+                spec,
+                samples,
+                tuning,
+                folder=folder,
+                hardware=self._hardware,
+                teacher=teacher_for(model, source),
+                keeps_last_epoch=True,
             )
+            return fit(run)
 
 
 def _changes(source: Checkpoint, pruned: Checkpoint, samples: Sequence[Sample]) -> dict[str, Any]:
