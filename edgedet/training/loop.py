@@ -49,6 +49,7 @@ class TrainingRun:
     hardware: Hardware
     teacher: Network | None = None
     # A fine-tuning starts near its best, so the epoch that leads on the tuning split is only the luckiest.
+    # Such a run never stops early either.
     keeps_last_epoch: bool = False
 
 
@@ -77,7 +78,7 @@ def fit(run: TrainingRun) -> Checkpoint:
     with progress_bar() as bar:
         steps = schedule.steps_per_epoch
         task = bar.add_task("Training", total=schedule.steps, completed=len(history) * steps)
-        while len(history) < schedule.epochs and not _stalled(history, schedule):
+        while len(history) < schedule.epochs and not _stops_early(run, history, schedule):
             epoch, started = len(history) + 1, time.perf_counter()
             losses = []
             for step_losses in _steps(trainer, stream, schedule, epoch):
@@ -146,8 +147,7 @@ def _finish_epoch(run: TrainingRun, trainer: Trainer, schedule: Schedule, histor
         accuracy = score(pipeline, run.tuning)
         row |= {"tuning/map": accuracy.map or 0, "tuning/map50": accuracy.map50 or 0}
         line += f", tuning mAP {row['tuning/map']:.1f}, mAP50 {row['tuning/map50']:.1f}"
-        # Later epochs have the lower rate, and are better than a small split can show. A lucky early one must not win.
-        if run.keeps_last_epoch or _best_epoch(history, _NOISE / math.sqrt(len(run.tuning))) == epoch:
+        if _keeps_latest_epoch(run, history):
             with updating(run.folder) as staging:
                 averaged.with_info(training=run.spec, epochs=run.start.info.epochs + epoch).save(staging / BEST)
     row["seconds"] = time.perf_counter() - started
@@ -166,8 +166,16 @@ def _best_epoch(history: History, slack: float = 0.0) -> int:
     return max((epoch for epoch, points in scores.items() if points >= least), default=len(history))
 
 
-def _stalled(history: History, schedule: Schedule) -> bool:
-    return len(history) - _best_epoch(history) >= schedule.patience
+def _keeps_latest_epoch(run: TrainingRun, history: History) -> bool:
+    if run.keeps_last_epoch:
+        return True
+    # Later epochs have the lower rate, and are better than a small split can show. A lucky early one must not win.
+    noise = _NOISE / math.sqrt(len(run.tuning))
+    return _best_epoch(history, slack=noise) == len(history)
+
+
+def _stops_early(run: TrainingRun, history: History, schedule: Schedule) -> bool:
+    return not run.keeps_last_epoch and len(history) - _best_epoch(history) >= schedule.patience
 
 
 def _conclude(run: TrainingRun, history: History) -> Checkpoint:

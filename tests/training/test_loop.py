@@ -117,14 +117,14 @@ def test_training_stops_early_and_keeps_the_last_epoch_within_noise_of_the_best(
 
 
 def test_further_training_keeps_its_last_epoch_and_leaves_its_start_as_it_was(cli, command, tmp_path, monkeypatch):
-    assert cli(*command, "--out", tmp_path / "source").status == 0
+    assert cli(*command, "--set", "train.patience=1", "--out", tmp_path / "source").status == 0
     source = read_checkpoint(tmp_path / "source" / "best.safetensors")
     dataset = load_dataset(Path(command[command.index("--data") + 1]))
-    score, figures = loop.score, iter([90.0, 10.0])
+    score, figures = loop.score, iter([90.0, 10.0, 5.0])
     monkeypatch.setattr(loop, "score", lambda *given: score(*given).model_copy(update={"map": next(figures)}))
 
-    further = train_on(source, dataset, epochs=2, out=tmp_path / "further")
-    assert further.epochs == source.info.epochs + 2
+    further = train_on(source, dataset, epochs=3, out=tmp_path / "further")
+    assert further.epochs == source.info.epochs + 3
     torch.testing.assert_close(source.network.state_dict(), weights(tmp_path / "source"), atol=0, rtol=0)
     assert not all(map(torch.equal, weights(tmp_path / "further").values(), weights(tmp_path / "source").values()))
 
