@@ -35,6 +35,7 @@ _STEP_SHARE = 0.05  # of the time that is left, cut before importance is measure
 _SIZES_WITH_CUTS = 3
 _MOST_SPEEDUP_FROM_CUTS = 2.3  # a way that needs more of them is tried only if there is no other
 _MOST_RACES = 4
+_RACE_NOISE = 0.1  # the share by which two races on an idle machine may disagree
 _BATCH = 4
 _LASTING_SHARE = 0.25  # of what cuts lose, which fine-tuning does not win back
 _LEAST_LEVEL_LOSS, _MOST_LEVEL_LOSS = 0.2, 1.0  # points of mAP: the bounds on what a head level may cost
@@ -69,6 +70,7 @@ class Search:
         self._is_cut_to_the_end = False
         self._predictions: dict[Plan, Speed] = {}
         self._measurements: dict[Plan, Speed] = {}
+        self._raced_again: set[Plan] = set()
         self._source_maps: dict[int, float] = {}  # by input size
 
     def close(self) -> None:
@@ -125,16 +127,14 @@ class Search:
 
     def _just_fast_enough(self, ways: Sequence[int | None], goal: PruneSpec) -> list[Plan]:
         """A measured plan for each way. Where a race proves a prediction wrong, the plan moves by as much."""
-        errors = dict.fromkeys(ways, 1.0)  # the measured time over the predicted one
+        errors = dict.fromkeys(ways, 1.0)
         raced: dict[int | None, list[Plan]] = {way: [] for way in ways}
         for _ in range(_MOST_RACES):
             plans = {way: self._first_to_meet(goal, way, errors[way]) for way in ways}
-            if unmeasured := sorted(set(plans.values()) - self._measurements.keys()):
-                speeds = self.speedometer.measure([self.model(plan) for plan in unmeasured])
-                self._measurements.update(zip(unmeasured, speeds, strict=True))
+            self._race({plan for way, plan in plans.items() if not self._is_known(plan, goal, errors[way])})
             for way, plan in plans.items():
                 raced[way].append(plan)
-                errors[way] = self._measurements[plan].excess(goal) / self._predict(plan).excess(goal)
+                errors[way] = self._error(plan, goal)
 
         def latest_to_meet(plans: list[Plan]) -> Plan:
             return min(reversed(plans), key=lambda plan: max(1, self._measurements[plan].excess(goal)))
@@ -144,11 +144,35 @@ class Search:
     def _first_to_meet(self, goal: PruneSpec, way: int | None, error: float) -> Plan:
         """Or else the way's last plan."""
         for plan in self._plans_along(way):
-            measured = self._measurements.get(plan)
-            excess = measured.excess(goal) if measured else error * self._predict(plan).excess(goal)
+            if self._is_known(plan, goal, error):
+                excess = self._measurements[plan].excess(goal)
+            else:
+                excess = error * self._predict(plan).excess(goal)
             if excess <= 1 - self.speedometer.margin:
                 break
         return plan
+
+    def _race(self, plans: set[Plan]) -> None:
+        if not plans:
+            return
+        entrants = sorted(plans)
+        speeds = self.speedometer.measure([self.model(plan) for plan in entrants])
+        self._raced_again |= plans & self._measurements.keys()
+        self._measurements.update(zip(entrants, speeds, strict=True))
+
+    def _is_known(self, plan: Plan, goal: PruneSpec, error: float) -> bool:
+        """Whether its measured speed is to be believed, given the `error` that its way's latest race showed.
+
+        A plan that was far slower than that may have been raced on a busy machine. To rule it out for good would cost
+        accuracy for speed that nobody asked for, so it gets a second race.
+        """
+        if plan not in self._measurements:
+            return False
+        return plan in self._raced_again or self._error(plan, goal) <= (1 + _RACE_NOISE) * error
+
+    def _error(self, plan: Plan, goal: PruneSpec) -> float:
+        """Its measured time over its predicted one."""
+        return self._measurements[plan].excess(goal) / self._predict(plan).excess(goal)
 
     def _predict(self, plan: Plan) -> Speed:
         if plan not in self._predictions:

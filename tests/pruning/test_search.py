@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import chain, repeat
 
 import pytest
 import torch
@@ -39,16 +40,28 @@ def test_a_level_that_finds_nothing_goes_and_a_needed_one_stays(trained, dataset
     assert pruned.info.replaced["head.p5"] == "removed" and "p3" in pruned.network.head
 
 
-@pytest.mark.parametrize(("truth_over_prediction", "steps"), [(1.0, 5), (0.85, 8), (1.25, 3)])
-def test_a_race_moves_a_plan_to_the_first_that_really_meets_the_goal(trained, dataset, truth_over_prediction, steps):
+def steps_to_reach(speedup, source, dataset, truths_over_prediction):
+    """Each step is predicted to add 0.1 to the speed-up, and each race finds that wrong by the next factor."""
+
     def predict(plan):
         return Speed(1 + plan.steps / 10, None)
 
-    with searching(read_checkpoint(trained), dataset) as search:
+    def measure(plans):
+        factor = next(truths_over_prediction)
+        return [Speed(factor * predict(plan).speedup, None) for plan in plans]
+
+    with searching(read_checkpoint(source), dataset) as search:
         search._cut_further = lambda: True
         search._predict, search.model = predict, lambda plan: plan
-        search.speedometer.measure = lambda plans: [
-            Speed(truth_over_prediction * predict(plan).speedup, None) for plan in plans
-        ]
-        (only,) = search.candidates(PruneSpec(speedup=1.5 + 0.05 * (truth_over_prediction > 1), resize=False))
-    assert only.plan.steps == steps
+        search.speedometer.measure = measure
+        (only,) = search.candidates(PruneSpec(speedup=speedup, resize=False))
+    return only.plan.steps
+
+
+@pytest.mark.parametrize(("factor", "speedup", "steps"), [(1.0, 1.5, 5), (0.85, 1.5, 8), (1.25, 1.55, 3)])
+def test_a_race_moves_a_plan_to_the_first_that_really_meets_the_goal(trained, dataset, factor, speedup, steps):
+    assert steps_to_reach(speedup, trained, dataset, repeat(factor)) == steps
+
+
+def test_one_race_on_a_busy_machine_does_not_deepen_the_cuts(trained, dataset):
+    assert steps_to_reach(1.5, trained, dataset, chain([0.7], repeat(1.0))) == 5
