@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
@@ -56,18 +55,21 @@ def open_streams(open_pipeline: Callable[[int | None], Pipeline], images: int, b
     """A pipeline on the CPU for scoring that many `images`. `open_pipeline` takes its threads, or None for all."""
     if not _are_worth_opening(images, batch):
         return open_pipeline(None)
-    return ParallelPipeline([open_pipeline(usable_cores() // _STREAMS) for _ in range(_STREAMS)])
+    return _side_by_side(open_pipeline)
 
 
-def open_variant_streams(bundle: Bundle, variant: Variant, images: int, tile: int | None) -> Pipeline | None:
-    """A variant's streams for scoring that many `images`, or None where one pipeline should run it.
-
-    That is on an accelerator, where its target limits its threads, and for few images.
-    """
+def suits_streams(bundle: Bundle, variant: Variant, images: int) -> bool:
+    """False where one pipeline should run a variant: on an accelerator, with limited threads, and for few images."""
     batch = bundle.manifest.contract.input.batch
-    if not runs_on_this_cpu(variant.backend) or variant.threads or not _are_worth_opening(images, batch):
-        return None
-    return open_streams(partial(open_variant, bundle, variant, tile=tile), images, batch)
+    return runs_on_this_cpu(variant.backend) and not variant.threads and _are_worth_opening(images, batch)
+
+
+def open_variant_streams(bundle: Bundle, variant: Variant, tile: int | None) -> Pipeline:
+    return _side_by_side(lambda threads: open_variant(bundle, variant, threads=threads, tile=tile))
+
+
+def _side_by_side(open_pipeline: Callable[[int | None], Pipeline]) -> Pipeline:
+    return ParallelPipeline([open_pipeline(usable_cores() // _STREAMS) for _ in range(_STREAMS)])
 
 
 def _are_worth_opening(images: int, batch: int) -> bool:

@@ -20,7 +20,7 @@ from edgedet.runtime.backends.base import Backend, Lane
 from edgedet.runtime.backends.table import BACKENDS
 from edgedet.runtime.pipeline import Batch, Pipeline
 from edgedet.runtime.selection import open_variant
-from edgedet.runtime.streams import open_variant_streams
+from edgedet.runtime.streams import open_variant_streams, suits_streams
 
 MOST_FRAMES = 48
 _MOST_FRAME_BYTES = 64 * MIB  # 48 frames of 4K video would take 1.2 GB
@@ -55,9 +55,9 @@ class TimedVariant:
 
     def open_to_score(self, images: int) -> Pipeline:
         """For the most images in a second, and not the least time for each."""
-        if self.threads:
+        if self.threads or not suits_streams(self.bundle, self.variant, images):
             return self.open()
-        return open_variant_streams(self.bundle, self.variant, images, self.tile) or self.open()
+        return open_variant_streams(self.bundle, self.variant, self.tile)
 
 
 def load_frames(sources: Sequence[Path]) -> list[np.ndarray]:

@@ -53,7 +53,7 @@ class _Sighting(NamedTuple):
     clock: float
     class_name: str
     zones: list[str]
-    counted_until: float
+    is_first: bool  # of its track, within the hold
 
 
 class Analyzer:
@@ -150,11 +150,10 @@ class Analyzer:
         for row, name in reversed(list(enumerate(seen.found.names))):
             zones = [zone for zone, is_inside in inside.items() if is_inside[row]]
             track = seen.tracks.numbers[row]
-            hold = _COUNT_HOLD_SECONDS if track in earlier else _FIRST_COUNT_HOLD_SECONDS
-            self._sightings[track] = _Sighting(seen.clock, name, zones, counted_until=seen.clock + hold)
+            self._sightings[track] = _Sighting(seen.clock, name, zones, is_first=track not in earlier)
         counts: dict[str | None, Counter[str]] = {zone: Counter() for zone in (None, *inside)}
         for sighting in self._sightings.values():
-            if seen.clock > sighting.counted_until:
+            if sighting.is_first and seen.clock > sighting.clock + _FIRST_COUNT_HOLD_SECONDS:
                 continue
             for zone in (None, *sighting.zones):
                 counts[zone][sighting.class_name] += 1

@@ -12,7 +12,7 @@ from edgedet.data.dataset import Sample
 from edgedet.data.input_size import input_size
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.selection import open_fastest
-from edgedet.runtime.streams import open_variant_streams
+from edgedet.runtime.streams import open_variant_streams, suits_streams
 
 if TYPE_CHECKING:
     from edgedet.export.importing.imported import ImportedModel
@@ -112,11 +112,10 @@ def open_pipeline(path: Path, options: RunOptions, samples: Sequence[Sample] = (
 
 def _open_bundle(bundle: Bundle, options: RunOptions, images: int) -> tuple[Pipeline, str]:
     variant, pipeline = open_fastest(bundle, options.backend, options.precision, tile=options.tile)
-    streams = open_variant_streams(bundle, variant, images, options.tile)
-    if streams is None:
-        return pipeline, variant.name
-    pipeline.close()
-    return streams, variant.name
+    if suits_streams(bundle, variant, images):
+        pipeline.close()
+        pipeline = open_variant_streams(bundle, variant, options.tile)
+    return pipeline, variant.name
 
 
 def model_name(model: Path) -> str:
