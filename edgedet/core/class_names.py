@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from edgedet.core.errors import unknown_name
+from edgedet.core.errors import EdgedetError, unknown_name
 
 
 def tidy_name(name: str) -> str:
@@ -29,11 +29,18 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
 
 
 def known_spellings(names: Sequence[str], known: Sequence[str], kind: str) -> list[str]:
-    """`names` as `known` spells them. One that is not there is refused as an unknown `kind`."""
+    """`names` as `known` spells them. One that is not there is refused as an unknown `kind`.
+
+    So is an id, since a model and a dataset may number their classes differently.
+    """
     matches = match_names(names, known)
+    name_of_id = {str(class_id): name for class_id, name in enumerate(known)}
     for name in names:
-        if name not in matches:
-            raise unknown_name(kind, name, known)
+        if name in matches:
+            continue
+        if name in name_of_id:
+            raise EdgedetError(f"unknown {kind} '{name}': for the class with that id, give '{name_of_id[name]}'")
+        raise unknown_name(kind, name, known)
     return [matches[name] for name in names]
 
 
