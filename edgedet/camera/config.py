@@ -35,6 +35,7 @@ from edgedet.core.settings import read_yaml
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _LEFT_OUT_OF_A_DRY_RUN = ("mqtt", "webhook", "jsonl", "http", "video", "clips", "collect", "storage")
+_ANY_VALUE = "1"  # passes for a host, a port, a path, a switch or a password
 
 
 class Blur(Section):
@@ -218,7 +219,8 @@ class Storage(Section):
 
 class Config(ViewSettings):
     cameras: list[Annotated[Camera, shorthand("source")]] = Field(default_factory=list)
-    """Each is a source, or a section with the keys below. Sources on the command line replace them."""
+    """Each is a source, or a section with the keys below. Sources on the command line replace them, but one that
+    is written as here keeps its section."""
     thresholds: bool = False
     """Use the threshold that the bundle stores for each class with one. `score` then holds for the others, unless it
     names the class or is a camera's own."""
@@ -272,7 +274,7 @@ class Config(ViewSettings):
 def load_config(config: ConfigLike, overrides: Mapping[str, Any]) -> Config:
     """A YAML file's or a mapping's settings under `overrides`, with environment variables filled in.
 
-    A dry run leaves out the config's outputs, so that it needs none of their secrets.
+    A dry run checks the config's outputs and then leaves them out. It needs none of their variables to be set.
     """
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise EdgedetError(f"`config` is of type {type(config).__name__}: give a YAML file's path, or a mapping")
@@ -280,9 +282,9 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any]) -> Config:
     try:
         values = read_yaml(Path(config)) if isinstance(config, str | os.PathLike) else dict(config or {})
         if overrides.get("dry_run", values.get("dry_run")):
-            values = {key: value for key, value in values.items() if key not in _LEFT_OUT_OF_A_DRY_RUN}
-        values |= overrides
-        return validate(Config, {key: _expanded(value, key) for key, value in values.items()}, origin)
+            outputs = {key: values.pop(key) for key in _LEFT_OUT_OF_A_DRY_RUN if key in values}
+            validate(Config, _expanded(outputs, unset=_ANY_VALUE), origin)
+        return validate(Config, _expanded(values | dict(overrides)), origin)
     except OSError as error:
         problem = f"{origin}: {error.strerror}: check the config's path and its permissions"
         raise EdgedetError(redact(problem, secrets_in(origin))) from None
@@ -290,13 +292,13 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any]) -> Config:
         raise EdgedetError(_without_values(str(error))) from None
 
 
-def _expanded(value: Any, key: object) -> Any:
+def _expanded(value: Any, key: object = None, unset: str | None = None) -> Any:
     """Sources keep their variables for now, so that a camera's default name can leave those parts out."""
     if isinstance(value, dict):
-        return {inner_key: _expanded(item, inner_key) for inner_key, item in value.items()}
+        return {inner_key: _expanded(item, inner_key, unset) for inner_key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, key) for item in value]
-    return expand(value) if isinstance(value, str) and key not in ("source", "cameras") else value
+        return [_expanded(item, key, unset) for item in value]
+    return expand(value, unset) if isinstance(value, str) and key not in ("source", "cameras") else value
 
 
 def _without_values(message: str) -> str:

@@ -77,6 +77,19 @@ class Section(Schema):
                     raise ValueError(f"`{key}` is missing: add it")
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_loose_words(cls, values: Any) -> Any:
+        """YAML takes `{password:abc}`, or the rest of a password after a comma, for a key. It must not be quoted."""
+        holds_secrets = any(not field.repr for field in cls.model_fields.values())
+        pairs = values.items() if isinstance(values, Mapping) else ()
+        if holds_secrets and any(value is None and key not in cls.model_fields for key, value in pairs):
+            raise ValueError(
+                "something here is not `key: value`: put a space after each key's colon, "
+                "and quotes round a value that holds a comma"
+            )
+        return values
+
     @field_validator("*", mode="wrap")
     @classmethod
     def _explain_a_wrong_shape(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:

@@ -11,18 +11,22 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 _LOGIN = re.compile(r"(\w+://)(.*)@", re.DOTALL)  # to the last @, since people paste passwords as they are
 
 
-def expand(text: str) -> str:
-    """Replace each `${NAME}` with that environment variable, which is percent-encoded inside a URL's login."""
+def expand(text: str, unset: str | None = None) -> str:
+    """Replace each `${NAME}` with that environment variable, which is percent-encoded inside a URL's login.
 
-    def value(variable: re.Match[str]) -> str:
+    One that is not set is an error, unless `unset` is given to stand for it.
+    """
+
+    def replacement(variable: re.Match[str]) -> str:
         name = variable[1]
-        if name not in os.environ:
+        value = os.environ.get(name, unset)
+        if value is None:
             raise EdgedetError(f"the environment variable {name} is not set: set it, or remove {variable[0]}")
         follows_scheme = re.search(r"://[^/@\s]*$", text[: variable.start()])
         precedes_at_sign = re.match(r"[^/\s]*@", text[variable.end() :])
-        return quote(os.environ[name], safe="") if follows_scheme and precedes_at_sign else os.environ[name]
+        return quote(value, safe="") if follows_scheme and precedes_at_sign else value
 
-    return VARIABLE.sub(value, text)
+    return VARIABLE.sub(replacement, text)
 
 
 def secrets_of(source: str) -> list[str]:

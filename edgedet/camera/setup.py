@@ -63,6 +63,25 @@ def prepare(model: ModelLike, config: Config, running: Sequence[Source] = ()) ->
     return Setup(config, model=running_model, scenes=scenes, tunings=tunings)
 
 
+def with_sources(config: Config, given: Sequence[Camera]) -> Config:
+    """These sources take the place of the config's cameras. A bare one that a camera has keeps that camera's entry.
+
+    Any other may be a camera's recording or another address of it, so it must not lose that camera's blurring.
+    """
+    has_own_blur = any(camera.blur.classes or camera.blur.areas for camera in config.cameras)
+    cameras = []
+    for camera in given:
+        is_bare = camera.model_fields_set == {"source"}
+        entries = [entry for entry in config.cameras if is_bare and entry.source == camera.source]
+        if has_own_blur and not entries and "blur" not in camera.model_fields_set:
+            raise EdgedetError(
+                "a camera in the config has its own `blur`, which another source would lack: "
+                "give the source as the config writes it, add it to `cameras`, or move `blur` to the top level"
+            )
+        cameras += entries or [camera]
+    return config.model_copy(update={"cameras": cameras})
+
+
 def with_recordings(config: Config, recordings: Sequence[Camera], camera_name: str | None) -> Config:
     """For a dry run: each recording plays as the named camera would see it, or else as each camera in turn.
 

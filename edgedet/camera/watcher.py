@@ -18,7 +18,7 @@ from edgedet.camera.analytics.rules import Event
 from edgedet.camera.config import Config, ConfigLike, load_config
 from edgedet.camera.model import ModelLike
 from edgedet.camera.scheduler import Scheduler
-from edgedet.camera.setup import Setup, prepare, with_recordings
+from edgedet.camera.setup import Setup, prepare, with_recordings, with_sources
 from edgedet.camera.sinks.outputs import OutputPlan, Outputs
 from edgedet.camera.sources.base import Frame, Source
 from edgedet.core.detections import Detections
@@ -38,7 +38,8 @@ class Watcher:
     ...     for result in watcher:
     ...         print(result.source, len(result.detections), result.events)
 
-    `config` is a YAML file or a mapping. `sources` replace its cameras, and `settings` its other keys.
+    `config` is a YAML file or a mapping. `sources` replace its cameras, and `settings` its other keys. A source that
+    one of its cameras has keeps that camera's settings.
     With `dry_run=True`, the sources are recordings that play as its cameras, or as the one named `camera`.
     """
 
@@ -254,11 +255,10 @@ class Watcher:
 
 
 def _load_config(config: ConfigLike, settings: Mapping[str, Any], sources: list[Any], camera: str | None) -> Config:
-    loaded = load_config(config, {**settings, "cameras": sources} if sources else settings)
-    if not loaded.dry_run:
-        if camera is not None:
-            raise EdgedetError(
-                f"{parameter('camera')} is for a dry run: add {parameter('dry_run', True)}, or remove it"
-            )
+    loaded = load_config(config, settings)
+    if camera is not None and not loaded.dry_run:
+        raise EdgedetError(f"{parameter('camera')} is for a dry run: add {parameter('dry_run', True)}, or remove it")
+    if not sources:
         return loaded
-    return with_recordings(load_config(config, settings), loaded.cameras, camera) if sources else loaded
+    given = load_config(None, {"cameras": sources}).cameras
+    return with_recordings(loaded, given, camera) if loaded.dry_run else with_sources(loaded, given)

@@ -56,11 +56,13 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):  # the locale's encoding may lack a class's or a file's letters
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")
     arguments = sys.argv[1:] if arguments is None else arguments
-    secrets = [secret for argument in arguments for secret in secrets_in(argument)]
+    command = arguments[0] if arguments else ""
+    names_cameras = command == "watch"
+    secrets = [secret for argument in arguments for secret in secrets_in(argument, shows_plain_path=names_cameras)]
     stderr = cast(TextIO, _RedactedStream(sys.stderr, secrets)) if secrets else sys.stderr
     with redirect_stderr(stderr), log_to_stderr(), parameters_as_flags():
         try:
-            with explained_errors(command=arguments[0] if arguments else ""):
+            with explained_errors(command):
                 app(arguments, prog_name="edgedet")
         except EdgedetError as error:
             print("error:", *redact(str(error)).splitlines(), file=sys.stderr)

@@ -20,6 +20,9 @@ _SECRET_NAME = r"(?:pass(?:wd|word|phrase)?|pwd?|token|key|secret|auth|sig(?:nat
 _ASSIGNMENT = re.compile(rf"""{_SECRET_NAME}\s*=\s*("[^"]*"|'[^']*'|[^\s&;]+)""", re.IGNORECASE)
 _QUERY_ASSIGNMENT = re.compile(rf"""([?&;][\w-]*{_SECRET_NAME}=)[^\s&;'"]+""", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w-]{8,}")  # shorter parts of a path are words such as "live" and "hooks"
+# One step of a path such as /Streaming/Channels/101 or /h264Preview_01_main: up to three words or short numbers.
+_WORD = r"(?:h26[45])?(?:[A-Za-z][a-z]{0,11})?\d{0,4}"
+_PLAIN_PATH_STEP = re.compile(rf"{_WORD}(?:[_.-]{_WORD}){{0,2}}")
 
 
 def is_url(text: str) -> bool:
@@ -27,7 +30,12 @@ def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 
 
-def secrets_in(text: str) -> list[str]:
+def is_plain_path(path: str) -> bool:
+    """Whether a camera's path is only words and short numbers, and so is safe to show in its name."""
+    return all(_PLAIN_PATH_STEP.fullmatch(step) for step in path.split("/"))
+
+
+def secrets_in(text: str, shows_plain_path: bool = False) -> list[str]:
     """What may be secret in one thing that a user gave, such as an argument, a URL or a GStreamer pipeline.
 
     That is a URL's password, path and query, and any value named like a password, each encoded and not.
@@ -41,7 +49,9 @@ def secrets_in(text: str) -> list[str]:
         if not port.isdigit():  # a login that lacks its @
             secrets.append(port)
         path_and_query = url["rest"].lstrip("/")
-        secrets += [path_and_query, *_TOKEN.findall(path_and_query)]
+        path, _, query = path_and_query.partition("?")
+        hidden = query if shows_plain_path and is_plain_path(path) else path_and_query
+        secrets += [hidden, *_TOKEN.findall(hidden)]
     return [form for secret in secrets for form in dict.fromkeys((secret, unquote(secret))) if form]
 
 

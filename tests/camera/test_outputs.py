@@ -68,7 +68,11 @@ def test_events_reach_a_broker_over_tls_and_a_webhook(bundle, blinking, alarm, b
 
 
 @pytest.mark.parametrize(
-    ("changes", "cause"), [({"password": "wrong"}, "Not authorized"), ({"ca": None, "tls": True}, "CERTIFICATE")]
+    ("changes", "cause"),
+    [
+        ({"password": "wrong"}, "(Not authorized): check `username` and `password`"),
+        ({"ca": None, "tls": True}, "with TLS ([SSL: CERTIFICATE"),
+    ],
 )
 def test_events_wait_for_a_run_that_the_broker_accepts(
     bundle, blinking, film, alarm, broker, subscriber, changes, cause

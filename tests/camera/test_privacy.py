@@ -13,7 +13,7 @@ import rig
 import traffic
 from rig import read_lines, until
 
-from edgedet import Watcher
+from edgedet import EdgedetError, Watcher
 from edgedet.camera.sinks.base import DiskSink
 from edgedet.core.media.video import VideoFile
 
@@ -154,3 +154,13 @@ def test_what_is_blurred_stays_so_while_the_model_misses_it_and_whatever_the_fil
 def test_with_no_pictures_none_is_stored(bundle, blinking, alarm):
     Watcher(bundle, blinking, alarm, pictures=False).run()
     assert [event["snapshot"] for event in read_lines(EVENTS)] == [None] * 5 and not [*Path().rglob("*.jpg")]
+
+
+def test_a_source_given_apart_keeps_its_cameras_blurring_or_is_refused(bundle, still, blinking):
+    config = {"cameras": [{"name": "gate", "source": still, "blur": BLUR}, {"source": "absent.mp4"}]}
+    with Watcher(bundle, still, config) as watcher:
+        result = next(iter(watcher))
+    assert result.source == "gate"
+    assert not np.array_equal(result.blurred(), result.image)
+    with pytest.raises(EdgedetError, match="its own `blur`"):
+        Watcher(bundle, blinking, config)

@@ -112,6 +112,10 @@ def test_a_pasted_password_is_encoded(password):
         (RULE + "mqtt: {host: 127.0.0.1, topic: 'a/#'}", ["mqtt.topic", "wildcard"]),
         (RULE + "mqtt: {host: 127.0.0.1, password: 0123}", ["mqtt.password", "in quotes"]),
         ("mqtt: {password: ${hunter2}}", ["watch.yaml:1", "${NAME} in quotes"]),
+        ("mqtt: {host: 127.0.0.1, password:hunter2}", ["mqtt", "space after each key's colon"]),
+        ("mqtt: {host: 127.0.0.1, password: a,hunter2}", ["mqtt", "holds a comma"]),
+        ("webhook: {url:https://127.0.0.1/hunter2}", ["webhook", "space after each key's colon"]),
+        ("cameras: [{source: rtsp://me:a,hunter2@127.0.0.1/a}]", ["cameras.0", "holds a comma"]),
         ("mqtt:\n  password: @hunter2", ["watch.yaml:2: not valid YAML"]),
         ("cameras: [{source: a.mp4, rotation: 90}]", ["did you mean 'cameras.0.rotate'"]),
         ("mqtt:\n  password: *hunter2", ["watch.yaml:2"]),
@@ -153,6 +157,25 @@ def refusal(settings):
 )
 def test_a_value_of_the_wrong_kind_is_answered_with_the_right_one(text, words):
     assert words in refusal(text)
+
+
+def test_a_dry_run_checks_the_outputs_without_their_variables():
+    mqtt = {"host": "${NOT_SET}", "port": "${NOT_SET}", "password": "${NOT_SET}"}
+    assert load_config({"mqtt": mqtt}, {"dry_run": True}).mqtt is None
+    assert "did you mean 'mqtt.port'" in refusal({"dry_run": True, "mqtt": mqtt | {"prot": 1883}})
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("Streaming/Channels/101", "Streaming/Channels/101"),
+        ("cam/realmonitor?hunter2", "cam/realmonitor?***"),
+        ("Zk3TokenQ9x7", "***"),
+    ],
+)
+def test_watch_shows_as_much_of_a_path_as_a_cameras_name_does(cli, bundle, path, shown):
+    done = cli("watch", bundle, "a.mp4", "--backend", f"rtsp://me:hunter2@127.0.0.1/{path}")
+    assert done.status == 2 and f"127.0.0.1/{shown}" in done.err and "hunter2" not in done.err
 
 
 def every_key(section=Config, around=lambda values: values):

@@ -16,15 +16,12 @@ from edgedet.camera.credentials import encode_login, expand, secrets_of
 from edgedet.core import host
 from edgedet.core.errors import EdgedetError, parameter, unknown_name
 from edgedet.core.media.video import VIDEO_SUFFIXES
-from edgedet.core.redaction import secrets_in
+from edgedet.core.redaction import is_plain_path, secrets_in
 
 SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "udp", "tcp")
 _CSI_SIZE = (1280, 720)
 _FROM_JETSON_MEMORY = " ! nvvidconv ! video/x-raw,format=BGRx"
 _TO_APPSINK = " ! videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1 sync=false"
-# One step of a path such as /Streaming/Channels/101 or /h264Preview_01_main: up to three words or short numbers.
-_WORD = r"(?:h26[45])?(?:[A-Za-z][a-z]{0,11})?\d{0,4}"
-_PLAIN_PATH_STEP = re.compile(rf"{_WORD}(?:[_.-]{_WORD}){{0,2}}")
 
 
 @dataclass(frozen=True)
@@ -113,8 +110,7 @@ def _stream(url: str, written: str, secrets: list[str]) -> Address:
     if not name or not parts.hostname:
         raise EdgedetError(f"a {scheme} URL has no valid host and port: write {scheme}://USER:PASSWORD@HOST:PORT/PATH")
     # Some cameras take a token or the password in the path, so only plain words that were written out are shown.
-    is_plain = all(_PLAIN_PATH_STEP.fullmatch(step) for step in parts.path.split("/"))
     holds_password = parts.password and parts.password in parts.path
-    if is_plain and parts.path in written and not holds_password:
+    if is_plain_path(parts.path) and parts.path in written and not holds_password:
         name += parts.path.rstrip("/")
     return Address("stream", name=name, target=f"{scheme.lower()}://{rest}", secrets=secrets + secrets_in(url))

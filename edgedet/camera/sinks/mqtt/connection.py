@@ -15,6 +15,7 @@ from edgedet.core.errors import EdgedetError, first_line
 _KEEPALIVE_SECONDS = 15
 _ANSWER_SECONDS = 5
 _PACKET_OVERHEAD = 16  # bytes beside the topic and the payload
+_BAD_LOGIN_REASONS = ("Not authorized", "Bad user name or password")
 _BAD_MESSAGE_REASONS = ("Packet too large", "Payload format invalid")
 
 
@@ -47,11 +48,19 @@ class BrokerConnection:
 
     def open(self, client_id: str, will_topic: str) -> None:
         for protocol in (MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311):
-            refusal = self._connect(protocol, client_id=client_id, will_topic=will_topic)
+            try:
+                refusal = self._connect(protocol, client_id=client_id, will_topic=will_topic)
+            except OSError as error:
+                address = f"{self._config.host}:{broker_port(self._config)}"
+                reason = error.strerror or first_line(error)
+                raise ConnectionError(
+                    f"no connection to {address} {'with' if self._tls else 'without'} TLS ({reason})"
+                ) from None
             if refusal != "Unsupported protocol version":
                 break
         if refusal:
-            raise RefusedError(f"the broker refused the connection ({refusal})")
+            remedy = ": check `username` and `password`" if refusal in _BAD_LOGIN_REASONS else ""
+            raise RefusedError(f"the broker refused the connection ({refusal}){remedy}")
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> None:
         """Return only when the broker has accepted it."""
