@@ -6,7 +6,7 @@ from typing import NamedTuple
 from edgedet.bench.accuracy_gates import accuracy_gates
 from edgedet.bench.options import BenchOptions
 from edgedet.bench.result import BenchResult, DatasetInfo, FrameSource, Gate, Machine, Timing
-from edgedet.core.errors import parameter
+from edgedet.core.errors import counted, parameter
 from edgedet.metrics.accuracy import Accuracy
 
 _TIMING_NOISE_MS = 0.1  # two processes that run the same tiny model can differ by this much
@@ -70,8 +70,8 @@ def why_not_comparable(
         machine.cores,
     ):
         return (
-            f"it was measured on {theirs.title} with {theirs.cores} cores, "
-            f"not on {machine.title} with {machine.cores} cores"
+            f"it was measured on {theirs.title} with {counted(theirs.cores, 'core')}, "
+            f"not on {machine.title} with {counted(machine.cores, 'core')}"
         )
     if baseline.dataset and not dataset:
         return f"it was scored on {baseline.dataset.name}, and there is no {parameter('data')}"

@@ -105,6 +105,12 @@ class Search:
         size = fitted_size(model.info.imgsz, self._train)
         return self._views.score(torch_pipeline(model, *size, batch=_BATCH, tile=self._spec.tile)).map or 0
 
+    def source_map_at(self, imgsz: int) -> float:
+        """The source model's `judged_map` at an input size."""
+        if imgsz not in self._source_maps:
+            self._source_maps[imgsz] = self.judged_map(self._source.with_info(imgsz=imgsz))
+        return self._source_maps[imgsz]
+
     def _ways(self, goal: PruneSpec) -> list[int | None]:
         """The input sizes at which to cut, and None for a smaller input alone."""
         if not goal.resize:
@@ -192,7 +198,7 @@ class Search:
 
     def _forecast(self, plan: Plan) -> float:
         """Fine-tuning takes a cut model most of the way back to its teacher: the source, at the same input size."""
-        teacher_map = self._source_map_at(plan.imgsz)
+        teacher_map = self.source_map_at(plan.imgsz)
         if not plan.steps:
             return teacher_map
         return teacher_map - _LASTING_SHARE * (teacher_map - self.judged_map(self.model(plan)))
@@ -200,20 +206,15 @@ class Search:
     def _may_drop_level(self, lighter: Checkpoint, time_share: float) -> bool:
         """A level goes if that loses less than a smaller input would for as much time, and little in all."""
         imgsz = self._source.info.imgsz
-        source_map = self._source_map_at(imgsz)
+        source_map = self.source_map_at(imgsz)
         if not source_map:
             return False
         loss = source_map - self.judged_map(lighter)
         if not _LEAST_LEVEL_LOSS < loss <= _MOST_LEVEL_LOSS:
             return loss <= _LEAST_LEVEL_LOSS
         half_the_pixels = max(2, round(imgsz / math.sqrt(2) / SIZE_STEP)) * SIZE_STEP
-        loss_per_halving = source_map - self._source_map_at(half_the_pixels)
+        loss_per_halving = source_map - self.source_map_at(half_the_pixels)
         return loss <= -math.log2(time_share) * loss_per_halving
-
-    def _source_map_at(self, imgsz: int) -> float:
-        if imgsz not in self._source_maps:
-            self._source_maps[imgsz] = self.judged_map(self._source.with_info(imgsz=imgsz))
-        return self._source_maps[imgsz]
 
     @cached_property
     def _views(self) -> Views:

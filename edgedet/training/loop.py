@@ -180,6 +180,9 @@ def _stops_early(run: TrainingRun, history: History, schedule: Schedule) -> bool
 
 def _conclude(run: TrainingRun, history: History) -> Checkpoint:
     best = read_checkpoint(saved_checkpoint(run.folder, BEST))
+    if not run.keeps_last_epoch:
+        epoch = best.info.epochs - run.start.info.epochs
+        logger.info(f"Kept epoch {epoch}, the last that scored within noise of the best on the tuning split")
     best.network.to(run.hardware.device)
     pipeline = torch_pipeline(best, *fitted_size(best.info.imgsz, run.tuning), tile=run.spec.tile)
     with updating(run.folder) as staging:

@@ -87,8 +87,8 @@ class Compressor:
         pruned = self._prune(goal, speedup, search)
         if not is_cut(read_checkpoint(pruned.checkpoint), source):
             return Compression(self._chooser(self._trained), {"prune": pruned}, skipped="pruning cut nothing")
-        dense = self._train_dense_on(source, goal.spec)
-        chooser = self._chooser(dense)  # a build needs one bundle anyway, so this one's time does not count
+        dense, baseline = self._train_dense_on(source, goal.spec, search)
+        chooser = self._chooser(baseline)  # a build needs one bundle anyway, so this one's time does not count
         candidate = self._export(chooser, speedup, pruned)
 
         attempts: list[Attempt] = []
@@ -127,14 +127,31 @@ class Compressor:
         self._charge(folder, since=started)
         return pruned
 
-    def _train_dense_on(self, source: Checkpoint, spec: PruneSpec) -> TrainResult:
+    def _train_dense_on(self, source: Checkpoint, spec: PruneSpec, search: Search) -> tuple[TrainResult, TrainResult]:
+        """The result of the further epochs, and the dense model that the budget counts from."""
         logger.info("Stage: train the dense model for as many more epochs")
         train_stage = self._trained.checkpoint.parent
         folder = train_stage.with_name(f"dense-{fingerprint(train_stage.name, spec.epochs)[:8]}")
         started = time.perf_counter()
         dense = train_on(source, self._dataset, spec.epochs, out=folder, device=self._device)
+        baseline = self._better_dense_model(source, dense, search)
         self._charge(folder, since=started)
-        return dense
+        return dense, baseline
+
+    def _better_dense_model(self, source: Checkpoint, further: TrainResult, search: Search) -> TrainResult:
+        """A short fine-tuning can do harm, and the budget must not count from a model that it has spoilt."""
+        stage = further.checkpoint.parent
+        with claimed(stage):
+            gain = recorded(stage, "gain")
+            if gain is None:
+                model = read_checkpoint(further.checkpoint)
+                model.network.to(choose_device(self._device))
+                gain = search.judged_map(model) - search.source_map_at(source.info.imgsz)
+                update(stage, gain=gain)
+        if gain >= 0:
+            return further
+        logger.info(f"The further epochs cost the dense model {-gain:.1f} points on training images, and are not used")
+        return self._trained
 
     def _chooser(self, dense: TrainResult) -> ModelChooser:
         logger.info("Stage: export the dense model")

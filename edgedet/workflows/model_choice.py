@@ -101,7 +101,10 @@ class ModelChooser:
         candidates = {candidate.name: candidate for candidate in (self._dense, *self._pruned)}
         if ship is not None and ship not in candidates:
             if skipped:
-                raise EdgedetError(f"there is only the {DENSE} model for {parameter('ship')}: {skipped}")
+                raise EdgedetError(
+                    f"there is only the {DENSE} model for {parameter('ship')}: {skipped}. "
+                    "For a model of an earlier build, give that build's options too"
+                )
             raise unknown_name(f"model for {parameter('ship')}", ship, candidates)
         described = self._described(list(candidates.values()))
         allowed = [model for model in described if model.objection is None]

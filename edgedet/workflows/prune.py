@@ -136,8 +136,13 @@ class _PruningRun:
 
     def _find_candidates(self) -> None:
         """Record them, with the finalist that trains in the run's own folder first, and save that one."""
-        logger.info(f"Looking for ways to {goal_in_words(self._job.goal.spec)}")
-        found = self._search.candidates(self._job.goal.spec)
+        goal = self._job.goal.spec
+        logger.info(f"Looking for ways to {goal_in_words(goal)}")
+        if goal.latency_ms:
+            source_speed = self._search.speedometer.predict(self._source)
+            needed = source_speed.excess(goal)
+            logger.info(f"The source model takes {source_speed.latency_ms:.2f} ms, so that is {needed:.1f}× its speed")
+        found = self._search.candidates(goal)
         found.sort(key=lambda candidate: candidate.plan.steps == 0)
         with updating(self._out) as staging:
             self._search.model(found[0].plan).save(staging / CUT)

@@ -66,7 +66,7 @@ def test_a_finished_run_is_kept_and_never_replaced_unasked(cli, command, tmp_pat
     stored = (tmp_path / "best.safetensors").read_bytes()
     again = cli(*command, "--out", tmp_path, "--json")
     assert again.json == first.json and "Epoch" not in again.err
-    assert cli(*command, "--set", "train.seed=1", "--out", tmp_path).refused("other inputs (schedule)", "--overwrite")
+    assert cli(*command, "--set", "train.seed=1", "--out", tmp_path).refused("(schedule), in which seed was 0")
     assert (tmp_path / "best.safetensors").read_bytes() == stored
     assert cli(*command, "--set", "train.seed=1", "--out", tmp_path, "--overwrite").status == 0
     assert (tmp_path / "best.safetensors").read_bytes() != stored
@@ -112,8 +112,8 @@ def test_a_non_finite_loss_stops_with_the_last_checkpoint_intact(cli, command, t
 def test_training_stops_early_and_keeps_the_last_epoch_within_noise_of_the_best(cli, command, tmp_path, monkeypatch):
     score, figures = loop.score, iter([10.0, 50.0, 48.0, 30.0, 90.0])
     monkeypatch.setattr(loop, "score", lambda *given: score(*given).model_copy(update={"map": next(figures)}))
-    result = cli(*command, "--set", "train={epochs: 9, patience: 2}", "--out", tmp_path, "--json").json
-    assert (result["epochs"], len(log(tmp_path))) == (3, 4)
+    done = cli(*command, "--set", "train={epochs: 9, patience: 2}", "--out", tmp_path, "--json")
+    assert (done.json["epochs"], len(log(tmp_path))) == (3, 4) and "Kept epoch 3," in done.err
 
 
 def test_further_training_keeps_its_last_epoch_and_leaves_its_start_as_it_was(cli, command, tmp_path, monkeypatch):

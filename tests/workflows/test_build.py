@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from edgedet.core.target import load_target
 from edgedet.data.synthetic import write_scenes
 from edgedet.export.bundling import ExportOptions
 from edgedet.models.checkpoint import read_checkpoint
+from edgedet.pruning.fine_tuning import fine_tuning_spec
 from edgedet.pruning.latency_table import LayerShape, Probe
 from edgedet.pruning.search import Search
 from edgedet.workflows.model_choice import objection_to_pruned
@@ -85,6 +87,23 @@ def test_build_shows_the_trade_and_redoes_only_what_changed(cli, trained, board,
     assert "no time to try 4×" in hurried.err and "pruned-1.05x model ships" in hurried.json["reason"]
 
 
+def test_the_budget_does_not_count_from_a_dense_model_that_its_further_epochs_spoilt(
+    cli, trained, board, tmp_path, monkeypatch
+):
+    def ruinous_spec(*given):
+        return fine_tuning_spec(*given).model_copy(update={"lr": 0.1})
+
+    monkeypatch.setattr("edgedet.workflows.compression.fine_tuning_spec", ruinous_spec)
+    monkeypatch.setattr("edgedet.pruning.search._STEP_SHARE", 0.5)
+    out, scenes = tmp_path / "out", write_scenes(tmp_path / "scenes", train=48, val=10, height=64, width=96)
+    command = ["build", "demo", "--data", scenes, "--weights", trained, "--imgsz", 96, "--epochs", 1, "--target", board]
+    settings = ["--set", "train.lr=0.0003", "--set", "prune={speedup: 1.05, resize: false, epochs: 1}"]
+    built = cli(*command, *settings, "--max-drop", 12, "--ship", "dense", "--out", out, "--json")
+    stages = built.json["stages"]
+    assert stages["dense"]["validation"]["map"] < stages["train"]["validation"]["map"] - 10
+    assert (out / "best.safetensors").read_bytes() == Path(stages["train"]["checkpoint"]).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("target", "pruned", "words"),
     [
@@ -131,6 +150,7 @@ class TestPrune:
         frames = write_scenes(tmp_path / "site", train=40, val=1, height=64, width=96, seed=7).parent / "images/train"
         outcome = cli(*command, "--frames", frames, "--out", tmp_path / "a", "--json")
         assert "Training on 328 images" in outcome.err  # 288 labelled and 40 that the source labels
+        assert "The source model takes 50.00 ms, so that is 1.1× its speed" in outcome.err
         result = outcome.json
         assert result["speed"]["met"] and 40 < result["speed"]["latency_ms"] <= 46
         assert 0.75 < result["gflops"][1] / result["gflops"][0] < 0.95

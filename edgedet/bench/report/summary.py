@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from edgedet.bench.report import diagnosis_tables, parity_tables, speed_tables
 from edgedet.bench.report.tables import Row, Table, interval, rate
 from edgedet.bench.result import BenchResult, Gate, ParityVerdict
-from edgedet.core.errors import abridged
+from edgedet.core.errors import abridged, counted
 from edgedet.core.figures import number, signed
 from edgedet.metrics.comparison import Change
 
@@ -103,7 +103,7 @@ def setting(result: BenchResult) -> dict[str, str]:
     tiling = f", tiles of {result.tile} px" if result.tile else ""
     busy = result.busy_percent
     facts = {
-        "Machine": f"{machine.title}, {machine.cores} cores{memory}, {machine.system}",
+        "Machine": f"{machine.title}, {counted(machine.cores, 'core')}{memory}, {machine.system}",
         "Power mode": machine.power_mode or "unavailable",
         "Other work": None if busy is None else f"{busy:.0f}% of the cores during the timing",
         "Threads": f"up to {' or '.join(map(str, threads))}" if threads else None,

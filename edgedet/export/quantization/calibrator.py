@@ -14,7 +14,7 @@ import onnx
 
 from edgedet import __version__
 from edgedet.core.contract import Contract
-from edgedet.core.errors import EdgedetError
+from edgedet.core.errors import EdgedetError, counted
 from edgedet.core.files import fingerprint, sha256
 from edgedet.core.media.pixel_range import PixelRange
 from edgedet.core.parallel import mapped, usable_cores
@@ -142,8 +142,8 @@ class Calibrator:
             tried = Int8Graph(artifact, float_layers=plan.float_layers, change=plan.change, judgement=judgement)
             if judgement is None or judgement.breach is None:
                 return tried
-            how = plan.change or f"has {len(plan.float_layers)} layers in float"
-            logger.info(f"A graph for {lowering.backend}-int8 that {how}: {judgement.breach} on the tuning split")
+            how = plan.change or f"has {counted(len(plan.float_layers), 'layer')} in float"
+            logger.info(f"Tried a graph for {lowering.backend}-int8 that {how}: {judgement.breach} on the tuning split")
             failures.append((judgement.drop, tried))
         _, most_accurate = min(failures, key=lambda failure: failure[0])
         return most_accurate

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 import edgedet
-from edgedet.core.errors import EdgedetError, parameter
+from edgedet.core.errors import EdgedetError, abridged, parameter
 from edgedet.core.files import fingerprint, read_json, sha256, write_text
 from edgedet.core.outputs import is_vacant, not_our_output, record_written, remove_written, written_files
 from edgedet.data.dataset import Dataset, Sample
@@ -90,8 +90,10 @@ def begin(folder: Path, command: str, inputs: Inputs, overwrite: bool = False) -
             return result
         holds_work = result or any(folder.glob("*.safetensors"))
         if changed and holds_work and not overwrite:
+            settings = [words for key in changed for words in _changed_settings(record["inputs"].get(key), inputs[key])]
+            details = f", in which {abridged(settings)}" if settings else ""
             raise EdgedetError(
-                f"{folder} holds a run with other inputs ({', '.join(changed)}): "
+                f"{folder} holds a run with other inputs ({', '.join(changed)}){details}: "
                 f"choose another {parameter('out')}, or pass {parameter('overwrite', True)}"
             )
         remove_written(folder, needed=written_files(folder))
@@ -118,6 +120,16 @@ def finish(folder: Path, result: dict[str, Any]) -> None:
 
 def _changed(record: dict[str, Any], inputs: Inputs) -> list[str]:
     return [key for key, value in inputs.items() if not _same(record["inputs"].get(key), value)]
+
+
+def _changed_settings(stored: Any, current: Any) -> list[str]:
+    """Such as "epochs was 2", for each setting of an input that had another number."""
+    if isinstance(current, list) and isinstance(stored, list):
+        return [words for pair in zip(stored, current, strict=False) for words in _changed_settings(*pair)]
+    if not (isinstance(current, BaseModel) and isinstance(stored, dict)):
+        return []
+    numbers = {key: value for key, value in stored.items() if isinstance(value, int | float)}
+    return [f"{key} was {value}" for key, value in numbers.items() if getattr(current, key, value) != value]
 
 
 def _same(stored: Any, current: Any) -> bool:
