@@ -65,6 +65,7 @@ DRONES_ON_RESNET18 = [
 ]
 
 V4 = ["yolov4-msrcr:yolov4", "yolov4-msrcr:no-msrcr", "yolov4-msrcr"]
+NANO_MODELS = ["st-yolov5n", "yolov5n", "yolo11n", "st-yolo11n"]
 IDEAS = [f"st-yolo11n:{idea}" for idea in ("carafe", "cbam", "focal-eiou", "mosaic-9")]
 BY_SIZE = [f"{metric}{size}" for size in ("", "_small", "_medium", "_large") for metric in ("map50", "ar50")]
 SMALL_OBJECTS = ["map50", "map", "map_small"]
@@ -80,7 +81,7 @@ PARTS = {
     "faster-rcnn": Part("sky", ["faster-rcnn", "faster-rcnn-uav"], BY_SIZE, DRONES),
     "st-yolov5": Part("visdrone", ["yolov5n", "st-yolov5n"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE),
     "st-yolo11n-choice": Part("visdrone", ["st-yolo11n", "yolo11n", *IDEAS], SMALL_OBJECTS, AERIAL, split="tuning"),
-    "st-yolo11n": Part("visdrone", ["st-yolov5n", "yolo11n", "st-yolo11n"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE),
+    "st-yolo11n": Part("visdrone", NANO_MODELS, SMALL_OBJECTS, AERIAL_AT_HALF_SIZE),
     "tiles": Part("visdrone", ["yolo11n", "yolo11n-tiled"], SMALL_OBJECTS, AERIAL_AT_HALF_SIZE, tile=640),
 }
 
