@@ -28,6 +28,7 @@ STORED = Path(__file__).parents[1] / "stored" / "version-1"
         ("export {data} --out {tmp}/out", "an ONNX file"),
         ("export {tmp}/junk.pt --precision int8 --out {tmp}/out", "INT8 needs images"),
         ("export {tmp}/junk.pt --imgsz 1280x720 --out {tmp}/out", "the height comes first, 736x1280"),
+        ("train demo --data {data} --imgsz 100 --out {tmp}/out", "try 128"),
         ("watch {bundle} {data}", "give it as --config"),
         ("bench {bundle} --source {tmp}/no.mp4 --out {tmp}/out", "does not exist"),
         ("report {tmp}/junk.pt --out {tmp}/out", "not UTF-8"),

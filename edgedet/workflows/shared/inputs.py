@@ -11,6 +11,7 @@ from edgedet.core.recipe import Recipe, load_recipe
 from edgedet.core.target import THIS_MACHINE, Target, load_target
 from edgedet.data.dataset import Dataset
 from edgedet.data.formats.loading import NoLabelsError, load_dataset
+from edgedet.data.input_size import requested_sides
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,8 @@ def open_recipe(
             f"{name} is a weights file, and a recipe goes here: name one from `edgedet recipes`, such as yolo11n, "
             f"and give {parameter('weights', name)}"
         )
+    if imgsz is not None:
+        requested_sides(str(imgsz))  # whose refusal names the option, and a size that would do
     shorthands = {
         "weights": weights,
         "train.epochs": epochs,
