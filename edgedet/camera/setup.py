@@ -64,9 +64,9 @@ def prepare(model: ModelLike, config: Config, running: Sequence[Source] = ()) ->
 
 
 def with_sources(config: Config, given: Sequence[Camera]) -> Config:
-    """These sources take the place of the config's cameras. A bare one that a camera has keeps that camera's entry.
+    """The config with the `given` sources as its cameras. One that is a camera's own source keeps its settings.
 
-    Any other may be a camera's recording or another address of it, so it must not lose that camera's blurring.
+    Any other is refused if a camera has its own blurring, as it may be that camera's recording or another address.
     """
     has_own_blur = any(camera.blur.classes or camera.blur.areas for camera in config.cameras)
     cameras = []

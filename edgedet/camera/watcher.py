@@ -38,8 +38,8 @@ class Watcher:
     ...     for result in watcher:
     ...         print(result.source, len(result.detections), result.events)
 
-    `config` is a YAML file or a mapping. `sources` replace its cameras, and `settings` its other keys. A source that
-    one of its cameras has keeps that camera's settings.
+    `config` is a YAML file or a mapping. `sources` replace its cameras, and `settings` its other keys. A camera's
+    own source keeps that camera's settings.
     With `dry_run=True`, the sources are recordings that play as its cameras, or as the one named `camera`.
     """
 
